@@ -1,0 +1,114 @@
+// Package report defines the record of a run: why it ended, what it used, and
+// the evidence that nothing is left.
+//
+// The JSON form is described by configs/report.schema.json. Later releases add
+// fields and never change or drop one. A figure that the host cannot give is
+// absent, never zero; every list is bounded and has its total beside it; and
+// environment values are never recorded.
+package report
+
+import "time"
+
+// Schema is the version of the JSON form.
+const Schema = 1
+
+// Report is the record of one run.
+type Report struct {
+	Schema  int      `json:"schema"`
+	ID      string   `json:"id"`
+	Command []string `json:"command"`
+	Origin
+
+	Outcome Outcome `json:"outcome"`
+	// Status is how the command's leader ended, whatever the outcome.
+	Status
+	// Error is set when the command did not run, or the supervisor failed.
+	Error *Error `json:"error,omitempty"`
+	// Cleanup is absent from a refusal.
+	Cleanup *Cleanup `json:"cleanup,omitempty"`
+
+	EndedAt        time.Time `json:"ended_at,omitzero"`
+	LastActivityAt time.Time `json:"last_activity_at,omitzero"`
+	Limits         Limits    `json:"limits,omitzero"`
+	Usage          Usage     `json:"usage,omitzero"`
+	Streams
+	Sidecars []Sidecar `json:"sidecars,omitempty"`
+	Sandbox  *Sandbox  `json:"sandbox,omitempty"`
+	// Scratch is removed once a clean verdict is stored, and kept otherwise.
+	Scratch  *Scratch `json:"scratch,omitempty"`
+	Warnings []string `json:"warnings,omitempty"`
+}
+
+// Origin says who started a run, when and where.
+type Origin struct {
+	StartedAt time.Time `json:"started_at,omitzero"`
+	// UID is the caller's user id.
+	UID int `json:"uid"`
+	// SudoUser is the value of SUDO_USER, as a root caller had it.
+	SudoUser string `json:"sudo_user,omitempty"`
+	// RunAs is the command's user id, where it is not the caller's.
+	RunAs     *int              `json:"run_as,omitempty"`
+	Directory string            `json:"directory,omitempty"`
+	Labels    map[string]string `json:"labels,omitempty"`
+}
+
+// Outcome is why a run ended.
+type Outcome string
+
+// The outcomes. No exit status or output of the command can choose any but
+// the first two.
+const (
+	Exited            Outcome = "exited"
+	Signaled          Outcome = "signaled"
+	Timeout           Outcome = "timeout"
+	IdleTimeout       Outcome = "idle_timeout"
+	CPULimit          Outcome = "cpu_limit"
+	OutputLimit       Outcome = "output_limit"
+	OOM               Outcome = "oom"
+	Stopped           Outcome = "stopped"
+	ExecFailed        Outcome = "exec_failed"
+	Refused           Outcome = "refused"
+	SupervisorTimeout Outcome = "supervisor_timeout"
+	SupervisorLost    Outcome = "supervisor_lost"
+)
+
+// Status is how a group's leader ended. Both fields are absent if nobody saw.
+type Status struct {
+	ExitCode *int `json:"exit_code,omitempty"`
+	// Signal is a name such as "SIGTERM".
+	Signal string `json:"signal,omitempty"`
+}
+
+// Error is why cgrun could not do what was asked, and what to do about it.
+type Error struct {
+	Cause  string `json:"cause"`
+	Remedy string `json:"remedy,omitempty"`
+}
+
+func (e *Error) Error() string {
+	if e.Remedy == "" {
+		return e.Cause
+	}
+	return e.Cause + "; " + e.Remedy
+}
+
+// Streams is what became of one command's standard streams.
+type Streams struct {
+	Stdout *Output `json:"stdout,omitempty"`
+	Stderr *Output `json:"stderr,omitempty"`
+	// StdinUnread counts supplied input that the command never read.
+	StdinUnread *int64 `json:"stdin_unread,omitempty"`
+}
+
+// Sidecar is a further group of the run.
+type Sidecar struct {
+	Command []string `json:"command"`
+	Status
+	Streams
+}
+
+// Scratch is the run's temporary directory.
+type Scratch struct {
+	Path string `json:"path"`
+	Kept bool   `json:"kept"`
+}
