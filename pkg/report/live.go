@@ -1,0 +1,99 @@
+package report
+
+import (
+	"encoding/json"
+	"maps"
+	"slices"
+	"strings"
+	"time"
+)
+
+// maxLiveBytes keeps a description well inside the kernel's 64 KiB for one
+// extended attribute.
+const maxLiveBytes = 32 << 10
+
+// Live is what a run says of itself while it lasts, in the extended attribute
+// user.cgrun.run of its scope's directory. Every user of the host can read it,
+// as they can the command line, and the run's owner can write anything there:
+// it is something to show, never authority.
+type Live struct {
+	Schema  int      `json:"schema"`
+	ID      string   `json:"id"`
+	Command []string `json:"command"`
+	Origin
+
+	// Backend is "systemd" or "cgroup".
+	Backend string `json:"backend,omitempty"`
+	// Leader is the PID of the main group's leader, for display.
+	Leader   int  `json:"leader,omitempty"`
+	Detached bool `json:"detached,omitempty"`
+	// Deadline is when the run times out, if ever.
+	Deadline time.Time `json:"deadline,omitzero"`
+	// StopSignal, a name such as "SIGTERM", and GraceSeconds are how the run
+	// asked to be stopped.
+	StopSignal   string   `json:"stop_signal,omitempty"`
+	GraceSeconds *float64 `json:"grace_seconds,omitempty"`
+	Limits       Limits   `json:"limits,omitzero"`
+	Scratch      string   `json:"scratch,omitempty"`
+	Sandbox      *Sandbox `json:"sandbox,omitempty"`
+	// Truncated means that Encode had to shorten the description.
+	Truncated bool `json:"truncated,omitempty"`
+}
+
+// Encode returns l as at most 32 KiB of JSON. To fit, it shortens the command
+// first, then the sandbox's policy, then the labels and paths.
+func (l Live) Encode() []byte {
+	l.Schema = Schema
+	for _, shorten := range []func(){
+		func() {},
+		func() { l.Command = clipCommand(l.Command, 2048) },
+		func() {
+			if l.Sandbox != nil {
+				l.Sandbox = &Sandbox{BwrapPath: l.Sandbox.BwrapPath, BwrapVersion: l.Sandbox.BwrapVersion}
+			}
+		},
+		func() { l.Labels = clipLabels(l.Labels, 1024) },
+		func() { l.Directory, l.SudoUser, l.Scratch = clip(l.Directory, 256), clip(l.SudoUser, 256), "" },
+	} {
+		shorten()
+		if data, err := json.Marshal(l); err == nil && len(data) <= maxLiveBytes {
+			return data
+		}
+		l.Truncated = true
+	}
+	// Strings and numbers alone cannot fail to encode.
+	data, _ := json.Marshal(Live{Schema: Schema, ID: clip(l.ID, 64), Origin: Origin{UID: l.UID}, Truncated: true})
+	return data
+}
+
+func clip(s string, limit int) string {
+	if len(s) <= limit {
+		return s
+	}
+	return strings.ToValidUTF8(s[:limit], "") + "…"
+}
+
+func clipCommand(argv []string, budget int) []string {
+	var kept []string
+	for _, arg := range argv {
+		if budget <= 0 {
+			return append(kept, "…")
+		}
+		kept = append(kept, clip(arg, budget))
+		budget -= len(arg) + 1
+	}
+	return kept
+}
+
+// clipLabels keeps only whole labels, since a cut one would match the wrong
+// filter.
+func clipLabels(labels map[string]string, budget int) map[string]string {
+	kept := map[string]string{}
+	for _, key := range slices.Sorted(maps.Keys(labels)) {
+		if cost := len(key) + len(labels[key]) + 1; cost <= budget {
+			kept[key] = labels[key]
+			budget -= cost
+		}
+	}
+	return kept
+}
