@@ -1,0 +1,70 @@
+package bwrap
+
+// Policy says what a sandbox may see and reach. The zero value is the default
+// sandbox: the system read-only, the working directory writable, and nothing
+// else.
+//
+// A path may be relative to the working directory or begin with "~/". Where
+// paths overlap the more specific one wins, whatever the order.
+type Policy struct {
+	// ReadOnly and Writable are the host's paths to show, at the same place.
+	ReadOnly []string `json:"ro,omitempty"`
+	Writable []string `json:"rw,omitempty"`
+	// Hidden paths look empty and cannot be written.
+	Hidden []string `json:"hide,omitempty"`
+	// Tmpfs directories start empty, and what is written to them vanishes.
+	Tmpfs []string `json:"tmpfs,omitempty"`
+	// Cache keeps ~/.cache from one run to the next, apart from the user's own
+	// and from every other project's.
+	Cache bool `json:"cache,omitempty"`
+	// Git is GitCommit if empty.
+	Git GitAccess `json:"git,omitempty"`
+
+	// Network is NoNetwork if empty, unless a bundle shares the host's.
+	Network Network `json:"net,omitempty"`
+	// AllowHosts are reached through a proxy: "example.com" or
+	// "*.example.com", optionally with ":port".
+	AllowHosts []string `json:"allow_host,omitempty"`
+	// Publish forwards ports of the host's loopback to the sandbox's: "8080",
+	// or "8080:3000" for the host's 8080.
+	Publish []string `json:"publish,omitempty"`
+
+	// Rootfs is a directory that takes the place of the system's directories.
+	Rootfs string `json:"rootfs,omitempty"`
+	// Bundle is the directory of an OCI bundle, whose config.json takes the
+	// place of the default policy.
+	Bundle string `json:"bundle,omitempty"`
+}
+
+// GitAccess is what a sandbox may do to the repository it works in.
+type GitAccess string
+
+const (
+	// GitCommit allows commits, and protects hooks and configuration.
+	GitCommit GitAccess = "commit"
+	// GitReadOnly protects the whole repository.
+	GitReadOnly GitAccess = "ro"
+)
+
+// Network is the network that a sandbox is in.
+type Network string
+
+const (
+	// NoNetwork is a network namespace with nothing but its own loopback.
+	NoNetwork Network = "none"
+	// HostNetwork is the caller's own.
+	HostNetwork Network = "host"
+)
+
+// HarmlessVariables returns the variables that a sandboxed command inherits
+// when it is given no environment of its own.
+func HarmlessVariables() []string {
+	return []string{
+		"PATH", "HOME", "USER", "LOGNAME", "SHELL",
+		"TERM", "COLORTERM", "NO_COLOR", "COLUMNS", "LINES",
+		"LANG", "LANGUAGE", "TZ",
+		// Not "LC_*": ssh forwards those, so people put tokens in them.
+		"LC_ALL", "LC_COLLATE", "LC_CTYPE", "LC_MESSAGES", "LC_MONETARY", "LC_NUMERIC", "LC_TIME",
+		"GIT_AUTHOR_NAME", "GIT_AUTHOR_EMAIL", "GIT_COMMITTER_NAME", "GIT_COMMITTER_EMAIL",
+	}
+}
