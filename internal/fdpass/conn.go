@@ -1,0 +1,240 @@
+// Package fdpass carries typed messages, with descriptors, between cgrun's own
+// processes. A frame is a four-byte length and that much JSON.
+package fdpass
+
+import (
+	"encoding/binary"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"sync"
+	"syscall"
+	"time"
+
+	"golang.org/x/sys/unix"
+)
+
+const (
+	// MaxMessage bounds a message. The kernel allows a command 6 MiB of
+	// arguments and environment at most.
+	MaxMessage = 64 << 20
+	// SendTimeout bounds a Send to a peer that does not read.
+	SendTimeout = 5 * time.Second
+
+	headerSize = 4
+	// maxRights is the kernel's SCM_MAX_FD.
+	maxRights = 253
+)
+
+// Conn sends Out and receives In. Any goroutine may send; one at a time may
+// receive.
+type Conn[Out, In any] struct {
+	file *os.File
+	raw  syscall.RawConn
+
+	sending sync.Mutex
+
+	// The frame being received, which a deadline may interrupt.
+	frame []byte
+	have  int
+	files []*os.File
+}
+
+// Pair returns a connection and the peer's end, for a child to inherit.
+func Pair[Out, In any]() (*Conn[Out, In], *os.File, error) {
+	fds, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_STREAM|unix.SOCK_CLOEXEC, 0)
+	if err != nil {
+		return nil, nil, os.NewSyscallError("socketpair", err)
+	}
+	conn, err := New[Out, In](fds[0])
+	if err != nil {
+		_ = unix.Close(fds[1])
+		return nil, nil, err
+	}
+	return conn, os.NewFile(uintptr(fds[1]), "private socket"), nil
+}
+
+// New takes over one end of a pair, and makes it close-on-exec.
+func New[Out, In any](fd int) (*Conn[Out, In], error) {
+	unix.CloseOnExec(fd)
+	if err := unix.SetNonblock(fd, true); err != nil {
+		_ = unix.Close(fd)
+		return nil, fmt.Errorf("private socket %d: %w", fd, err)
+	}
+	file := os.NewFile(uintptr(fd), "private socket")
+	raw, err := file.SyscallConn()
+	return &Conn[Out, In]{file: file, raw: raw}, err
+}
+
+// Send sends a message with copies of files, within SendTimeout.
+func (c *Conn[Out, In]) Send(message Out, files ...*os.File) error {
+	return c.SendBy(time.Now().Add(SendTimeout), message, files...)
+}
+
+// SendBy is Send with a deadline. The files must stay open until it returns.
+func (c *Conn[Out, In]) SendBy(deadline time.Time, message Out, files ...*os.File) error {
+	body, err := json.Marshal(message)
+	if err != nil {
+		return err
+	}
+	if len(body) > MaxMessage {
+		return fmt.Errorf("a message of %d bytes is over the limit of %d", len(body), MaxMessage)
+	}
+	fds, err := descriptors(files)
+	if err != nil {
+		return err
+	}
+	// Each batch of descriptors needs a byte of its own to travel with.
+	for len(body) < len(fds)/maxRights {
+		body = append(body, ' ')
+	}
+	frame := append(binary.BigEndian.AppendUint32(nil, uint32(len(body))), body...)
+
+	c.sending.Lock()
+	defer c.sending.Unlock()
+	var sendErr error
+	push := func(fd uintptr) bool {
+		for len(frame) > 0 {
+			data, batch := frame, fds
+			if len(fds) > maxRights {
+				data, batch = frame[:1], fds[:maxRights]
+			}
+			var rights []byte
+			if len(batch) > 0 {
+				rights = unix.UnixRights(batch...)
+			}
+			n, err := unix.SendmsgN(int(fd), data, rights, nil, unix.MSG_NOSIGNAL)
+			if err != nil {
+				if errors.Is(err, unix.EAGAIN) {
+					return false
+				}
+				sendErr = os.NewSyscallError("sendmsg", err)
+				break
+			}
+			frame, fds = frame[n:], fds[len(batch):]
+		}
+		return true
+	}
+	// What fits at once is sent even if this process slept past the deadline.
+	var done bool
+	if err := c.raw.Control(func(fd uintptr) { done = push(fd) }); err != nil || done {
+		return errors.Join(err, sendErr)
+	}
+	if err := c.file.SetWriteDeadline(deadline); err != nil {
+		return err
+	}
+	err = c.raw.Write(push)
+	return errors.Join(err, sendErr)
+}
+
+// descriptors avoids File.Fd, which would make the files blocking.
+func descriptors(files []*os.File) ([]int, error) {
+	fds := make([]int, len(files))
+	for i, file := range files {
+		raw, err := file.SyscallConn()
+		if err == nil {
+			err = raw.Control(func(fd uintptr) { fds[i] = int(fd) })
+		}
+		if err != nil {
+			return nil, fmt.Errorf("pass a descriptor: %w", err)
+		}
+	}
+	return fds, nil
+}
+
+// SetDeadline bounds Receive, including one that is waiting. Zero is no bound.
+func (c *Conn[Out, In]) SetDeadline(deadline time.Time) { _ = c.file.SetReadDeadline(deadline) }
+
+// Receive returns the next message and its files, which the caller closes. It
+// gives io.EOF when the peer is gone, and os.ErrDeadlineExceeded only if no
+// whole message is waiting.
+func (c *Conn[Out, In]) Receive() (message In, files []*os.File, err error) {
+	var pullErr error
+	pull := func(fd uintptr) bool {
+		pullErr = c.pull(int(fd))
+		return !errors.Is(pullErr, unix.EAGAIN)
+	}
+	err = c.raw.Read(pull)
+	if errors.Is(err, os.ErrDeadlineExceeded) {
+		_ = c.raw.Control(func(fd uintptr) {
+			if pull(fd) {
+				err = nil
+			}
+		})
+	}
+	if err != nil {
+		return message, nil, err
+	}
+	frame, files := c.frame, c.files
+	c.frame, c.have, c.files = nil, 0, nil
+	if err = pullErr; err == nil {
+		err = json.Unmarshal(frame[headerSize:], &message)
+	}
+	if err != nil {
+		CloseAll(files)
+		return message, nil, err
+	}
+	return message, files, nil
+}
+
+// pull completes the frame. It never reads past the frame's end, so every
+// descriptor that arrives is this frame's.
+func (c *Conn[Out, In]) pull(fd int) error {
+	if c.frame == nil {
+		c.frame = make([]byte, headerSize)
+	}
+	control := make([]byte, unix.CmsgSpace(4*maxRights))
+	for c.have < len(c.frame) {
+		n, controlSize, flags, _, err := unix.Recvmsg(fd, c.frame[c.have:], control, unix.MSG_CMSG_CLOEXEC)
+		// A peer that dies with unread messages resets the connection.
+		if errors.Is(err, unix.ECONNRESET) || err == nil && n == 0 {
+			return io.EOF
+		}
+		if err != nil {
+			return os.NewSyscallError("recvmsg", err)
+		}
+		if err := c.keepFiles(control[:controlSize]); err != nil {
+			return err
+		}
+		if flags&unix.MSG_CTRUNC != 0 {
+			return fmt.Errorf("receive descriptors: %w", unix.EMFILE)
+		}
+		if c.have += n; c.have == headerSize {
+			size := binary.BigEndian.Uint32(c.frame)
+			if size > MaxMessage {
+				return fmt.Errorf("a message of %d bytes is over the limit of %d", size, MaxMessage)
+			}
+			c.frame = append(c.frame, make([]byte, size)...)
+		}
+	}
+	return nil
+}
+
+func (c *Conn[Out, In]) keepFiles(control []byte) error {
+	messages, err := unix.ParseSocketControlMessage(control)
+	if err != nil {
+		return err
+	}
+	for i := range messages {
+		fds, err := unix.ParseUnixRights(&messages[i])
+		if err != nil {
+			return err
+		}
+		for _, fd := range fds {
+			c.files = append(c.files, os.NewFile(uintptr(fd), "passed descriptor"))
+		}
+	}
+	return nil
+}
+
+// Close ends the connection, and a Receive that is waiting.
+func (c *Conn[Out, In]) Close() error { return c.file.Close() }
+
+// CloseAll closes files that were only passed along, so had nothing written.
+func CloseAll(files []*os.File) {
+	for _, file := range files {
+		_ = file.Close()
+	}
+}

@@ -1,0 +1,110 @@
+// Package scratch makes and removes a run's temporary directory. The command
+// controls everything inside it, so removal trusts nothing there.
+package scratch
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"path/filepath"
+	"strconv"
+
+	"golang.org/x/sys/unix"
+)
+
+// maxDepth bounds the descriptors that a removal holds open.
+const maxDepth = 512
+
+// Name returns a path for a run's directory, in the temporary directory.
+func Name(id, random string) (string, error) {
+	return filepath.Abs(filepath.Join(os.TempDir(), "cgrun-"+id+"-"+random))
+}
+
+// Make creates the directory for its owner alone. An id of -1 is the caller's.
+func Make(path string, uid, gid int) error {
+	if err := os.Mkdir(path, 0o700); err != nil {
+		return err
+	}
+	// The umask may have taken the owner's own permissions.
+	err := errors.Join(os.Chmod(path, 0o700), os.Lchown(path, uid, gid))
+	if err != nil {
+		_ = os.Remove(path)
+	}
+	return err
+}
+
+// Remove deletes the directory at path and what it holds. It follows no link
+// at or below path, and stops at a mount point. A missing path is no error.
+func Remove(path string) error {
+	parent, err := os.OpenFile(filepath.Dir(path), unix.O_PATH|unix.O_DIRECTORY, 0)
+	if err == nil {
+		defer parent.Close()
+		err = RemoveAt(parent, filepath.Base(path))
+	}
+	if err != nil && !errors.Is(err, os.ErrNotExist) {
+		return fmt.Errorf("remove %s: %w", path, err)
+	}
+	return nil
+}
+
+// RemoveAt is Remove for a name in a directory that is already open.
+func RemoveAt(parent *os.File, name string) error { return remove(int(parent.Fd()), name, 0) }
+
+func remove(parent int, name string, depth int) error {
+	err := unix.Unlinkat(parent, name, 0)
+	if errors.Is(err, unix.EISDIR) {
+		if err = empty(parent, name, depth); err == nil {
+			err = unix.Unlinkat(parent, name, unix.AT_REMOVEDIR)
+		}
+	}
+	if errors.Is(err, unix.ENOENT) {
+		return nil
+	}
+	return err
+}
+
+func empty(parent int, name string, depth int) error {
+	if depth == maxDepth {
+		return fmt.Errorf("more than %d levels of directories", maxDepth)
+	}
+	// Device numbers cannot tell a bind mount from its own file system; the
+	// kernel's path walk can.
+	fd, err := unix.Openat2(parent, name, &unix.OpenHow{
+		Flags:   unix.O_PATH | unix.O_DIRECTORY | unix.O_CLOEXEC,
+		Resolve: unix.RESOLVE_NO_XDEV | unix.RESOLVE_NO_SYMLINKS | unix.RESOLVE_BENEATH,
+	})
+	if errors.Is(err, unix.EXDEV) {
+		return fmt.Errorf("%q is a mount point", name)
+	}
+	if err != nil {
+		return err
+	}
+	defer unix.Close(fd)
+	// Tools such as Go's module cache leave read-only directories. Root needs
+	// no permission, and so changes none.
+	self := "/proc/self/fd/" + strconv.Itoa(fd)
+	if os.Geteuid() != 0 {
+		_ = os.Chmod(self, 0o700)
+	}
+	dir, err := os.Open(self)
+	if err != nil {
+		return err
+	}
+	defer dir.Close()
+	var first error
+	for {
+		names, err := dir.Readdirnames(1024)
+		for _, child := range names {
+			if err := remove(fd, child, depth+1); first == nil {
+				first = err
+			}
+		}
+		if errors.Is(err, io.EOF) {
+			return first
+		}
+		if err != nil {
+			return err
+		}
+	}
+}
