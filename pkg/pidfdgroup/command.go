@@ -1,0 +1,123 @@
+package pidfdgroup
+
+import (
+	"fmt"
+	"os"
+	"strings"
+	"syscall"
+	"unsafe"
+
+	"golang.org/x/sys/unix"
+)
+
+// Command is what a group's leader will become.
+type Command struct {
+	// Args is the exact argv.
+	Args []string
+	// Path is the program, if not Args[0]. Without a slash it is looked for
+	// in the PATH of Env, as the command's own user and from Dir.
+	Path string
+	// Env is the exact environment; nil is an empty one.
+	Env []string
+	// Dir is the working directory; empty is this process's.
+	Dir string
+	// Files are the command's descriptors by number. It gets no others.
+	Files map[int]*os.File
+	// Terminal, if set, becomes the session's controlling terminal.
+	Terminal *os.File
+	// Cgroup, if set, is the cgroup v2 directory that the leader is born in.
+	Cgroup *os.File
+	// Credential, if set, replaces the user, the group and the other groups.
+	Credential *Credential
+	// Nice, if set, is the absolute nice value.
+	Nice *int
+	// Rlimits replace resource limits, by RLIMIT_ constant. The rest are this
+	// process's, whose soft RLIMIT_NOFILE the Go runtime has raised.
+	Rlimits map[int]unix.Rlimit
+	// Signals is the leader's signal state; zero has none ignored or blocked.
+	Signals Signals
+}
+
+// Credential is a user to run as.
+type Credential struct {
+	UID, GID int
+	Groups   []int
+}
+
+// Signals is the signal state that survives an exec. Bit n-1 is signal n, as in
+// /proc/PID/status.
+type Signals struct{ Ignored, Blocked uint64 }
+
+// sigaction is the kernel's struct, on amd64 and arm64.
+type sigaction struct{ handler, _, _, _ uint64 }
+
+const (
+	ignoreHandler = 1 // SIG_IGN
+	lastSignal    = 64
+	sigsetSize    = 8
+)
+
+// CurrentSignals returns the state that a child of os/exec would inherit.
+func CurrentSignals() Signals {
+	var state Signals
+	for sig := uintptr(1); sig <= lastSignal; sig++ {
+		var old sigaction
+		_, _, errno := syscall.RawSyscall6(unix.SYS_RT_SIGACTION, sig, 0, uintptr(unsafe.Pointer(&old)), sigsetSize, 0, 0)
+		if errno == 0 && old.handler == ignoreHandler {
+			state.Ignored |= 1 << (sig - 1)
+		}
+	}
+	var mask unix.Sigset_t
+	// Reading the mask cannot fail.
+	_ = unix.PthreadSigmask(unix.SIG_BLOCK, nil, &mask)
+	state.Blocked = mask.Val[0]
+	return state
+}
+
+// ExecError means that the gate was released but could not become the command.
+type ExecError struct {
+	Program string
+	Errno   syscall.Errno
+}
+
+// NotFound reports whether a shell would give status 127 rather than 126.
+func (e *ExecError) NotFound() bool { return e.Errno == unix.ENOENT }
+
+func (e *ExecError) Error() string {
+	if e.NotFound() && !strings.Contains(e.Program, "/") {
+		return fmt.Sprintf("cannot run %q: not found in PATH", e.Program)
+	}
+	return fmt.Sprintf("cannot run %q: %v", e.Program, e.Errno)
+}
+
+func (e *ExecError) Unwrap() error { return e.Errno }
+
+func (c *Command) program() string {
+	if c.Path != "" {
+		return c.Path
+	}
+	return c.Args[0]
+}
+
+// candidates lists the paths that execvp would try, in order.
+func (c *Command) candidates() []string {
+	program := c.program()
+	if program == "" || strings.Contains(program, "/") {
+		return []string{program}
+	}
+	search := "/usr/local/bin:/usr/bin:/bin"
+	for _, entry := range c.Env {
+		if value, ok := strings.CutPrefix(entry, "PATH="); ok {
+			search = value
+			break
+		}
+	}
+	var paths []string
+	for dir := range strings.SplitSeq(search, ":") {
+		if dir == "" {
+			dir = "."
+		}
+		paths = append(paths, dir+"/"+program)
+	}
+	return paths
+}

@@ -1,0 +1,188 @@
+package pidfdgroup
+
+// The gate is a plain fork with one thread, so it fits in pids.max 1, adds
+// nothing to the payload's peaks, and has no Go runtime for the command's
+// environment to upset.
+//
+// The fork has a copy of this process's memory but none of its other threads.
+// Its code may not allocate, grow its stack, write a pointer or take a signal:
+// hence the directives, the raw system calls and the prepared script.
+
+import (
+	"runtime"
+	"syscall"
+	"unsafe"
+
+	"golang.org/x/sys/unix"
+)
+
+// A message is all that a gate says: a step's index or one of the events below.
+type message struct{ step, errno int32 }
+
+const (
+	eventWaiting = -1 - iota
+	eventTimedOut
+	eventAbandoned
+	eventExecFailed
+)
+
+const (
+	releaseWord = 'G'
+
+	statusRefused     = 125
+	statusCannotExec  = 126
+	statusNotFound    = 127
+	messageSize       = unsafe.Sizeof(message{})
+	cloneArgsSize     = unsafe.Sizeof(cloneArgs{})
+	allSignalsBlocked = ^uint64(0)
+)
+
+// cloneArgs is the kernel's struct clone_args.
+type cloneArgs struct {
+	flags, pidfd, _, _, exitSignal, _, _, _, _, _, cgroup uint64
+}
+
+// fork starts a gate, in the directory cgroup unless that is -1.
+func (s *script) fork(cgroup int) (pid, pidfd int, err error) {
+	fd := new(int32)
+	// Container runtimes often forbid clone3, so it is used only where needed.
+	call := step{trap: unix.SYS_CLONE, args: [4]uintptr{unix.CLONE_PIDFD | uintptr(unix.SIGCHLD), 0, pin(s, fd)}}
+	if cgroup >= 0 {
+		call = step{trap: unix.SYS_CLONE3, args: [4]uintptr{pin(s, &cloneArgs{
+			flags:      unix.CLONE_PIDFD | unix.CLONE_INTO_CGROUP,
+			pidfd:      uint64(pin(s, fd)),
+			exitSignal: uint64(unix.SIGCHLD),
+			cgroup:     uint64(cgroup),
+		}), cloneArgsSize}}
+	}
+
+	runtime.LockOSThread()
+	defer runtime.UnlockOSThread()
+	var all, old unix.Sigset_t
+	all.Val[0] = allSignalsBlocked
+	if err := unix.PthreadSigmask(unix.SIG_SETMASK, &all, &old); err != nil {
+		return 0, 0, err
+	}
+	child, errno := s.clone(&call)
+	_ = unix.PthreadSigmask(unix.SIG_SETMASK, &old, nil)
+	if errno != 0 {
+		return 0, 0, errno
+	}
+	return int(child), int(*fd), nil
+}
+
+// clone returns only in the parent.
+//
+//go:nosplit
+//go:norace
+//go:nocheckptr
+func (s *script) clone(call *step) (uintptr, syscall.Errno) {
+	pid, _, errno := syscall.RawSyscall6(call.trap, call.args[0], call.args[1], call.args[2], 0, 0, 0)
+	if errno != 0 || pid != 0 {
+		return pid, errno
+	}
+	status := uintptr(statusRefused)
+	if s.prepare() && s.wait() {
+		status = s.exec()
+	}
+	s.say()
+	for {
+		_, _, _ = syscall.RawSyscall6(unix.SYS_EXIT_GROUP, status, 0, 0, 0, 0, 0)
+	}
+}
+
+//go:nosplit
+//go:norace
+//go:nocheckptr
+func (s *script) say() {
+	_, _, _ = syscall.RawSyscall6(unix.SYS_SENDTO, s.socket, uintptr(unsafe.Pointer(&s.message)), messageSize, unix.MSG_NOSIGNAL, 0, 0)
+}
+
+//go:nosplit
+//go:norace
+//go:nocheckptr
+func (s *script) prepare() bool {
+	for i := range s.steps {
+		next := &s.steps[i]
+		if _, _, errno := syscall.RawSyscall6(next.trap, next.args[0], next.args[1], next.args[2], next.args[3], 0, 0); errno != 0 {
+			s.message.step, s.message.errno = int32(i), int32(errno)
+			return false
+		}
+	}
+	s.message.step = eventWaiting
+	s.say()
+	return true
+}
+
+// wait reports whether the owner said the word in time. With every signal
+// blocked, neither call can give EINTR.
+//
+//go:nosplit
+//go:norace
+//go:nocheckptr
+func (s *script) wait() bool {
+	s.poll.Fd, s.poll.Events = int32(s.socket), unix.POLLIN
+	ready, _, _ := syscall.RawSyscall6(unix.SYS_PPOLL, uintptr(unsafe.Pointer(&s.poll)), 1, uintptr(unsafe.Pointer(&s.timeout)), 0, 0, 0)
+	if ready != 1 {
+		s.message.step = eventTimedOut
+		return false
+	}
+	n, _, _ := syscall.RawSyscall6(unix.SYS_READ, s.socket, uintptr(unsafe.Pointer(&s.word)), 1, 0, 0, 0)
+	s.message.step = eventAbandoned
+	return n == 1 && s.word == releaseWord
+}
+
+// exec searches as execvp does, and returns a shell's status for the failure.
+//
+//go:nosplit
+//go:norace
+//go:nocheckptr
+func (s *script) exec() uintptr {
+	_, _, _ = syscall.RawSyscall6(unix.SYS_RT_SIGPROCMASK, unix.SIG_SETMASK, uintptr(unsafe.Pointer(&s.blocked)), 0, sigsetSize, 0, 0)
+	s.message.step, s.message.errno = eventExecFailed, int32(unix.ENOENT)
+	for _, path := range s.programs {
+		_, _, errno := syscall.RawSyscall6(unix.SYS_EXECVE, path, s.argv, s.envp, 0, 0, 0)
+		if errno == unix.ENOEXEC && s.isText(path) {
+			s.shellArgv[1] = path
+			_, _, _ = syscall.RawSyscall6(unix.SYS_EXECVE, s.shell, uintptr(unsafe.Pointer(&s.shellArgv[0])), s.envp, 0, 0, 0)
+		}
+		if s.searching {
+			// As in a shell, what cannot be seen is not found, even if it is a
+			// directory of PATH that this user may not enter.
+			if _, _, hidden := syscall.RawSyscall6(unix.SYS_FACCESSAT, workingDirectory, path, unix.F_OK, 0, 0, 0); hidden != 0 {
+				continue
+			}
+		}
+		s.message.errno = int32(errno)
+		if errno != unix.EACCES {
+			break
+		}
+	}
+	if s.message.errno == int32(unix.ENOENT) {
+		return statusNotFound
+	}
+	return statusCannotExec
+}
+
+// workingDirectory is AT_FDCWD as a system call's argument.
+const workingDirectory = ^uintptr(-unix.AT_FDCWD - 1)
+
+// isText tells a script without "#!" from a binary for another machine, as
+// shells do: its first line has no NUL byte.
+//
+//go:nosplit
+//go:norace
+//go:nocheckptr
+func (s *script) isText(path uintptr) bool {
+	fd, _, _ := syscall.RawSyscall6(unix.SYS_OPENAT, workingDirectory, path, unix.O_RDONLY|unix.O_CLOEXEC, 0, 0, 0)
+	n, _, errno := syscall.RawSyscall6(unix.SYS_READ, fd, uintptr(unsafe.Pointer(&s.head)), uintptr(len(s.head)), 0, 0, 0)
+	if errno != 0 {
+		return false
+	}
+	for i := uintptr(0); i < n && s.head[i] != '\n'; i++ {
+		if s.head[i] == 0 {
+			return false
+		}
+	}
+	return true
+}

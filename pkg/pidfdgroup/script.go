@@ -1,0 +1,218 @@
+package pidfdgroup
+
+import (
+	"errors"
+	"fmt"
+	"maps"
+	"math"
+	"runtime"
+	"slices"
+	"strings"
+	"unsafe"
+
+	"golang.org/x/sys/unix"
+)
+
+// A script is everything that a gate will do, prepared in advance, because a
+// forked Go process may not allocate or call into the runtime.
+type script struct {
+	steps []step
+	// socket is the gate's end of its socket, once the steps have moved it.
+	socket   uintptr
+	timeout  unix.Timespec
+	blocked  uint64
+	programs []uintptr
+	// searching means that programs came from PATH.
+	searching bool
+	argv      uintptr
+	envp      uintptr
+	// shell runs a file with no "#!" line; shellArgv[1] is left for its path.
+	shell     uintptr
+	shellArgv []uintptr
+
+	// The gate's only variables.
+	poll    unix.PollFd
+	word    byte
+	head    [128]byte
+	message message
+
+	// pins keeps alive what the steps refer to by address.
+	pins runtime.Pinner
+}
+
+// A step is one system call. Its name completes "cannot ...".
+type step struct {
+	name string
+	trap uintptr
+	args [4]uintptr
+}
+
+func (s *script) add(name string, trap uintptr, args ...uintptr) {
+	next := step{name: name, trap: trap}
+	copy(next.args[:], args)
+	s.steps = append(s.steps, next)
+}
+
+func pin[T any](s *script, value *T) uintptr {
+	s.pins.Pin(value)
+	return uintptr(unsafe.Pointer(value))
+}
+
+func (s *script) cString(text string) uintptr {
+	return pin(s, &append([]byte(text), 0)[0])
+}
+
+// cStrings returns a list of C strings that ends in a null pointer.
+func (s *script) cStrings(texts []string) []uintptr {
+	list := make([]uintptr, len(texts)+1)
+	for i, text := range texts {
+		list[i] = s.cString(text)
+	}
+	return list
+}
+
+func (c *Command) check() error {
+	if len(c.Args) == 0 {
+		return errors.New("no command")
+	}
+	for _, text := range slices.Concat(c.Args, c.Env, []string{c.Path, c.Dir}) {
+		if strings.ContainsRune(text, 0) {
+			return errors.New("an argument, variable or path contains a NUL byte")
+		}
+	}
+	for fd, file := range c.Files {
+		if fd < 0 || int(file.Fd()) < 0 {
+			return fmt.Errorf("descriptor %d is not an open file", fd)
+		}
+	}
+	return nil
+}
+
+// newScript plans a gate that talks on socket. If procs is not -1, the gate
+// first moves itself by writing to that cgroup.procs. The caller unpins.
+func newScript(c *Command, socket, procs int) *script {
+	s := &script{timeout: unix.NsecToTimespec(GateTimeout.Nanoseconds()), blocked: c.Signals.Blocked}
+	s.socket = uintptr(s.moveSocket(c, socket, procs))
+	if procs >= 0 {
+		s.add("join the cgroup", unix.SYS_WRITE, uintptr(procs), s.cString("0"), 1)
+	}
+	s.add("start a session", unix.SYS_SETSID)
+	if c.Terminal != nil {
+		s.add("take the terminal", unix.SYS_IOCTL, c.Terminal.Fd(), unix.TIOCSCTTY, 0)
+	}
+	s.placeFiles(c)
+	s.setSignals(c.Signals.Ignored)
+	s.setLimits(c)
+	if c.Credential != nil {
+		s.setCredential(c.Credential)
+	}
+	if c.Dir != "" {
+		s.add(fmt.Sprintf("enter the working directory %q", c.Dir), unix.SYS_CHDIR, s.cString(c.Dir))
+	}
+
+	for _, path := range c.candidates() {
+		s.programs = append(s.programs, s.cString(path))
+	}
+	s.searching = !strings.Contains(c.program(), "/")
+	argv := s.cStrings(c.Args)
+	s.argv, s.envp = pin(s, &argv[0]), pin(s, &s.cStrings(c.Env)[0])
+	s.shell = s.cString("/bin/sh")
+	s.shellArgv = append([]uintptr{s.shell}, argv...)
+	return s
+}
+
+// busy returns the descriptor numbers that c reads from or assigns.
+func (c *Command) busy() map[int]bool {
+	busy := map[int]bool{}
+	for target, file := range c.Files {
+		busy[target], busy[int(file.Fd())] = true, true
+	}
+	if c.Terminal != nil {
+		busy[int(c.Terminal.Fd())] = true
+	}
+	return busy
+}
+
+// claim marks the lowest free number from start up as busy, and returns it.
+func claim(busy map[int]bool, start int) int {
+	for busy[start] {
+		start++
+	}
+	busy[start] = true
+	return start
+}
+
+// moveSocket puts the socket on a number that the command does not want.
+func (s *script) moveSocket(c *Command, socket, procs int) int {
+	busy := c.busy()
+	busy[socket], busy[procs] = true, true
+	moved := claim(busy, 0)
+	s.add("move the gate's socket", unix.SYS_DUP3, uintptr(socket), uintptr(moved), unix.O_CLOEXEC)
+	return moved
+}
+
+// placeFiles leaves exactly c.Files and the socket. One file's number may be
+// another's target, so each goes by way of a number that is neither.
+func (s *script) placeFiles(c *Command) {
+	busy := c.busy()
+	busy[int(s.socket)] = true
+	targets := slices.Sorted(maps.Keys(c.Files))
+	parked := make([]int, len(targets))
+	next := 0
+	for i, target := range targets {
+		next = claim(busy, next)
+		parked[i] = next
+		s.add("copy a descriptor", unix.SYS_DUP3, c.Files[target].Fd(), uintptr(next), 0)
+	}
+	for i, target := range targets {
+		s.add("place a descriptor", unix.SYS_DUP3, uintptr(parked[i]), uintptr(target), 0)
+	}
+	// Close-on-exec is not enough: a waiting gate would hold its owner's end of
+	// the socket, and never see end of file.
+	kept := append(targets, int(s.socket), math.MaxInt32)
+	slices.Sort(kept)
+	first := 0
+	for _, fd := range kept {
+		if first < fd {
+			s.add("close other descriptors", unix.SYS_CLOSE_RANGE, uintptr(first), uintptr(fd-1), 0)
+		}
+		first = fd + 1
+	}
+}
+
+// setSignals also removes Go's handlers, which must never run in the gate.
+func (s *script) setSignals(ignored uint64) {
+	byDefault, ignore := pin(s, &sigaction{}), pin(s, &sigaction{handler: ignoreHandler})
+	for sig := unix.Signal(1); sig <= lastSignal; sig++ {
+		action := byDefault
+		if ignored&(1<<(sig-1)) != 0 {
+			action = ignore
+		}
+		if sig != unix.SIGKILL && sig != unix.SIGSTOP {
+			s.add("reset a signal", unix.SYS_RT_SIGACTION, uintptr(sig), action, 0, sigsetSize)
+		}
+	}
+}
+
+func (s *script) setLimits(c *Command) {
+	if c.Nice != nil {
+		s.add(fmt.Sprintf("set the nice value %d", *c.Nice), unix.SYS_SETPRIORITY, unix.PRIO_PROCESS, 0, uintptr(*c.Nice))
+	}
+	for resource, limit := range c.Rlimits {
+		s.add(fmt.Sprintf("set resource limit %d to %d", resource, limit.Cur),
+			unix.SYS_PRLIMIT64, 0, uintptr(resource), pin(s, &limit), 0)
+	}
+}
+
+func (s *script) setCredential(c *Credential) {
+	groups := make([]uint32, len(c.Groups)+1)
+	for i, gid := range c.Groups {
+		groups[i] = uint32(gid)
+	}
+	uid, gid := uintptr(c.UID), uintptr(c.GID)
+	s.add("set the supplementary groups", unix.SYS_SETGROUPS, uintptr(len(c.Groups)), pin(s, &groups[0]))
+	s.add(fmt.Sprintf("become group %d", c.GID), unix.SYS_SETRESGID, gid, gid, gid)
+	s.add(fmt.Sprintf("become user %d", c.UID), unix.SYS_SETRESUID, uid, uid, uid)
+	// The gate's memory is a copy of its owner's, whatever fs.suid_dumpable says.
+	s.add("hide the gate's memory", unix.SYS_PRCTL, unix.PR_SET_DUMPABLE, 0)
+}
