@@ -1,0 +1,208 @@
+// Package reap makes this process a subreaper: every descendant whose parent
+// dies becomes its child, an orphan, wherever else it has moved. Once it has no
+// child left, it has no descendant either.
+//
+// Call Start, then Reap whenever Wake fires, or leave that to Run. Each orphan
+// is signalled and reaped through a pidfd of its own, which the kernel has just
+// confirmed to be a child's.
+//
+// Children that were there before Start are never touched, nor are those given
+// to Spare. The kernel does not say whether a child was started or adopted, so
+// any other new child counts as an orphan, one of os/exec included. The flag
+// belongs to the whole process: have one Reaper at a time, used by one
+// goroutine.
+package reap
+
+import (
+	"context"
+	"errors"
+	"os"
+	"os/signal"
+	"syscall"
+	"unsafe"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/cgrun/cgrun/internal/pidfd"
+	"github.com/cgrun/cgrun/internal/proc"
+)
+
+// batch bounds one Reap, so that a fork storm cannot keep its caller from a
+// deadline.
+const batch = 1024
+
+// Reaper adopts and reaps this process's orphans.
+type Reaper struct {
+	previous int32
+	wake     chan os.Signal
+	// earlier are the children from before Start; spared are later ones that
+	// someone else reaps.
+	earlier, spared children
+}
+
+// Start sets the subreaper flag, and remembers how it was.
+func Start() (*Reaper, error) {
+	r := &Reaper{wake: make(chan os.Signal, 1), earlier: children{}, spared: children{}}
+	_, _, errno := unix.Syscall(unix.SYS_PRCTL, unix.PR_GET_CHILD_SUBREAPER, uintptr(unsafe.Pointer(&r.previous)), 0)
+	if errno != 0 {
+		return nil, os.NewSyscallError("prctl PR_GET_CHILD_SUBREAPER", errno)
+	}
+	err := eachChild(func(pid int, _ bool) error { return r.earlier.hold(pid) })
+	if err == nil {
+		err = setFlag(1)
+	}
+	if err != nil {
+		r.earlier.close()
+		return nil, err
+	}
+	signal.Notify(r.wake, unix.SIGCHLD)
+	return r, nil
+}
+
+func setFlag(value int32) error {
+	return os.NewSyscallError("prctl PR_SET_CHILD_SUBREAPER", unix.Prctl(unix.PR_SET_CHILD_SUBREAPER, uintptr(value), 0, 0, 0))
+}
+
+// Close restores the flag. Orphans that are still alive remain children.
+func (r *Reaper) Close() error {
+	signal.Stop(r.wake)
+	r.earlier.close()
+	r.spared.close()
+	return setFlag(r.previous)
+}
+
+// Spare leaves a child that the caller has just started, and not reaped, for
+// the caller to signal and reap. It still counts for Populated.
+func (r *Reaper) Spare(pid int) error { return r.spared.hold(pid) }
+
+// Wake fires when some child has exited, stopped or continued.
+func (r *Reaper) Wake() <-chan os.Signal { return r.wake }
+
+// Run reaps orphans as they die, until ctx ends or reaping fails.
+func (r *Reaper) Run(ctx context.Context) error {
+	for {
+		if _, err := r.Reap(); err != nil {
+			return err
+		}
+		select {
+		case <-r.wake:
+		case <-ctx.Done():
+			return nil
+		}
+	}
+}
+
+// Reap collects orphans that have died, and counts them. It never blocks; if it
+// leaves some for later, Wake fires again.
+func (r *Reaper) Reap() (int, error) {
+	for count := range batch {
+		pid, err := pidfd.PeekAny()
+		if pid == 0 {
+			return count, unlessNoChild(err)
+		}
+		if !r.isOrphan(pid) {
+			// The kernel will offer this zombie until its owner takes it, and
+			// hide those behind it.
+			more, err := r.reapListed()
+			return count + more, err
+		}
+		if err := reapOne(pid); err != nil {
+			return count, err
+		}
+	}
+	select {
+	case r.wake <- unix.SIGCHLD:
+	default:
+	}
+	return batch, nil
+}
+
+func (r *Reaper) reapListed() (count int, err error) {
+	err = eachChild(func(pid int, exited bool) error {
+		if !exited || !r.isOrphan(pid) {
+			return nil
+		}
+		count++
+		return reapOne(pid)
+	})
+	return count, err
+}
+
+func reapOne(pid int) error {
+	// A zombie child keeps its number until its parent reaps it.
+	orphan, err := pidfd.Open(pid)
+	if err != nil {
+		return unlessNoChild(err)
+	}
+	defer orphan.Close()
+	_, _, err = orphan.Reap()
+	return unlessNoChild(err)
+}
+
+func (r *Reaper) isOrphan(pid int) bool { return !r.earlier.has(pid) && !r.spared.has(pid) }
+
+// Orphans lists the living orphans. It reads all of /proc, since not every
+// kernel lists a process's children.
+func (r *Reaper) Orphans() (pids []int, err error) {
+	err = eachChild(func(pid int, exited bool) error {
+		if !exited && r.isOrphan(pid) {
+			pids = append(pids, pid)
+		}
+		return nil
+	})
+	return pids, err
+}
+
+// Signal sends the signals, in order, to the orphan with this number. If the
+// number is not an orphan's, it sends nothing and gives ECHILD or ESRCH.
+func (r *Reaper) Signal(pid int, sigs ...syscall.Signal) error {
+	if !r.isOrphan(pid) {
+		return unix.ECHILD
+	}
+	orphan, err := openChild(pid)
+	if err != nil {
+		return err
+	}
+	defer orphan.Close()
+	for _, sig := range sigs {
+		if err := orphan.Signal(sig); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// Populated reports whether any child from after Start is left, zombies
+// included. Where there was none before, only the kernel's ECHILD says no.
+func (r *Reaper) Populated() (populated bool, err error) {
+	if _, err := pidfd.PeekAny(); err != nil || len(r.earlier) == 0 {
+		return !errors.Is(err, unix.ECHILD), unlessNoChild(err)
+	}
+	err = eachChild(func(pid int, _ bool) error {
+		populated = populated || !r.earlier.has(pid)
+		return nil
+	})
+	return populated || err != nil, err
+}
+
+// eachChild visits every child, whatever the errors.
+func eachChild(visit func(pid int, exited bool) error) error {
+	if _, err := pidfd.PeekAny(); err != nil {
+		return unlessNoChild(err)
+	}
+	pids, err := proc.PIDs()
+	errs := []error{err}
+	for _, pid := range pids {
+		if exited, err := pidfd.Peek(pid); err == nil {
+			errs = append(errs, visit(pid, exited))
+		}
+	}
+	return errors.Join(errs...)
+}
+
+func unlessNoChild(err error) error {
+	if errors.Is(err, unix.ECHILD) || errors.Is(err, unix.ESRCH) {
+		return nil
+	}
+	return err
+}
