@@ -1,0 +1,121 @@
+package manager
+
+import (
+	"context"
+	"encoding/hex"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/godbus/dbus/v5"
+)
+
+const (
+	service     = "org.freedesktop.systemd1"
+	managerPath = "/org/freedesktop/systemd1"
+	unitPrefix  = managerPath + "/unit/"
+	jobRemoved  = "JobRemoved"
+
+	// cancelWait bounds withdrawing a job whose own deadline has passed.
+	cancelWait = 250 * time.Millisecond
+)
+
+// ErrUnitExists says that a unit's name is taken.
+var ErrUnitExists = errors.New("the unit exists")
+
+// Property is a setting of a transient unit.
+type Property struct {
+	Name  string
+	Value dbus.Variant
+}
+
+// NewProperty makes a Property whose D-Bus type follows from T.
+func NewProperty[T any](name string, value T) Property {
+	return Property{name, dbus.MakeVariant(value)}
+}
+
+func (c *Conn) get(ctx context.Context, object dbus.ObjectPath, kind, property string) Call {
+	return c.send(ctx, object, "org.freedesktop.DBus.Properties.Get", service+"."+kind, property)
+}
+
+// DefaultTasksMax asks for the uint64 that a unit's TasksMax defaults to.
+func (c *Conn) DefaultTasksMax(ctx context.Context) Call {
+	return c.get(ctx, managerPath, "Manager", "DefaultTasksMax")
+}
+
+// InvocationID asks for the []byte that identifies the caller's own unit.
+func (c *Conn) InvocationID(ctx context.Context) Call {
+	return c.get(ctx, unitPrefix+"self", "Unit", "InvocationID")
+}
+
+// Start starts a transient unit and waits for its job.
+func (c *Conn) Start(ctx context.Context, unit string, properties []Property) error {
+	var auxiliary []struct {
+		Name       string
+		Properties []Property
+	}
+	var job dbus.ObjectPath
+	err := c.send(ctx, managerPath, service+".Manager.StartTransientUnit", unit, "fail", properties, auxiliary).Result(ctx, &job)
+	if named(err, service+".UnitExists") {
+		return ErrUnitExists
+	}
+	if err != nil {
+		return err
+	}
+	if err = c.awaitJob(ctx, job); err != nil && ctx.Err() != nil {
+		// A job left queued would later move whoever has the caller's PID.
+		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), cancelWait)
+		defer cancel()
+		_ = c.send(ctx, job, service+".Job.Cancel").Result(ctx)
+	}
+	return err
+}
+
+// Stop stops the unit that has this invocation ID, if it still exists, and
+// waits for the job. Unlike a name, the ID cannot come to mean another unit.
+func (c *Conn) Stop(ctx context.Context, invocationID string) error {
+	if id, err := hex.DecodeString(invocationID); err != nil || len(id) != 16 {
+		return fmt.Errorf("%q is not an invocation ID", invocationID)
+	}
+	var job dbus.ObjectPath
+	err := c.send(ctx, dbus.ObjectPath(unitPrefix+invocationID), service+".Unit.Stop", "replace").Result(ctx, &job)
+	if unknown(err) {
+		return nil
+	}
+	if err != nil {
+		return err
+	}
+	return c.awaitJob(ctx, job)
+}
+
+// ControlGroup returns the cgroup of a scope, and whether the unit is loaded.
+func (c *Conn) ControlGroup(ctx context.Context, unit string) (path string, loaded bool, err error) {
+	var object dbus.ObjectPath
+	if err = c.send(ctx, managerPath, service+".Manager.GetUnit", unit).Result(ctx, &object); err == nil {
+		err = c.get(ctx, object, "Scope", "ControlGroup").Result(ctx, &path)
+	}
+	if unknown(err) {
+		return "", false, nil
+	}
+	return path, err == nil, err
+}
+
+func (c *Conn) awaitJob(ctx context.Context, job dbus.ObjectPath) error {
+	if err := c.receiveUntil(ctx, func() bool { return c.jobs[job] != "" }); err != nil {
+		return fmt.Errorf("wait for its job: %w", err)
+	}
+	if result := c.jobs[job]; result != "done" {
+		return fmt.Errorf("its job ended as %q", result)
+	}
+	return nil
+}
+
+func named(err error, name string) bool {
+	refusal, ok := errors.AsType[dbus.Error](err)
+	return ok && refusal.Name == name
+}
+
+func unknown(err error) bool {
+	return named(err, service+".NoSuchUnit") || named(err, service+".NoUnitForInvocationID") ||
+		named(err, "org.freedesktop.DBus.Error.UnknownObject")
+}
