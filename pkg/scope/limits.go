@@ -1,11 +1,13 @@
 package scope
 
 import (
+	"bytes"
+	"encoding/json"
 	"errors"
 	"fmt"
+	"io"
 	"maps"
 	"slices"
-	"strings"
 
 	specs "github.com/opencontainers/runtime-spec/specs-go"
 )
@@ -32,14 +34,104 @@ type Limits struct {
 	OOM    OOMPolicy `json:",omitempty"`
 }
 
+// Set applies one of cgrun's flags, without its dashes: memory, memory-high,
+// swap, cpus, cpuset, pids or oom. A value of "max" or "infinity" lifts a
+// ceiling, and memory and pids take percentages of the host's. Setting memory
+// also sets NoSwap.
+//
+// Set, ReadResources and Options.SetProperty each overrule what came before,
+// and rewrite Resources in terms of Unified.
+func (l *Limits) Set(name, value string) error {
+	if value == "" {
+		return errors.New("the value is empty")
+	}
+	return l.edit(func(v values) error {
+		switch name {
+		case "memory":
+			err := v.setMemory(memoryMax, value)
+			if err == nil {
+				l.NoSwap = v[memoryMax] != unlimited
+			}
+			return err
+		case "memory-high":
+			return v.setMemory(memoryHigh, value)
+		case "swap":
+			return v.setMemory(swapMax, value)
+		case "cpus":
+			return v.setCPUs(value)
+		case "cpuset":
+			return v.setList(cpusetCPUs, value)
+		case "pids":
+			return v.setTasks(value)
+		case "oom":
+			return l.setOOM(value)
+		}
+		return fmt.Errorf("unknown limit %q", name)
+	})
+}
+
+func (l *Limits) setOOM(value string) error {
+	policy := OOMPolicy(value)
+	if policy != "" && policy != OOMKill && policy != OOMContinue {
+		return fmt.Errorf("%q is not an OOM policy: want kill or continue", value)
+	}
+	l.OOM = policy
+	return nil
+}
+
+// maxResources is the size of the largest document that ReadResources takes.
+const maxResources = 1 << 20
+
+// ReadResources applies an OCI LinuxResources document of at most 1 MiB. An
+// unknown field is an error, since it would be a limit that is not enforced.
+func (l *Limits) ReadResources(r io.Reader) error {
+	text, err := io.ReadAll(io.LimitReader(r, maxResources+1))
+	if err != nil {
+		return err
+	}
+	if len(text) > maxResources {
+		return errors.New("the resources document is larger than 1 MiB")
+	}
+	decoder := json.NewDecoder(bytes.NewReader(bytes.TrimPrefix(text, []byte("\ufeff"))))
+	decoder.DisallowUnknownFields()
+	var resources specs.LinuxResources
+	if err := decoder.Decode(&resources); err != nil {
+		return fmt.Errorf("not an OCI LinuxResources document: %w", err)
+	}
+	if _, err := decoder.Token(); !errors.Is(err, io.EOF) {
+		return errors.New("not an OCI LinuxResources document: there is more after its end")
+	}
+	if err := l.edit(func(v values) error { return v.addResources(resources) }); err != nil {
+		return err
+	}
+	l.Resources.Devices = slices.Concat(l.Resources.Devices, resources.Devices)
+	return nil
+}
+
+// edit changes a copy, so that a failure, and other copies of l, are unaffected.
+func (l *Limits) edit(change func(values) error) error {
+	v := values{}
+	if err := v.addResources(l.Resources); err != nil {
+		return err
+	}
+	if err := change(v); err != nil {
+		return err
+	}
+	l.Resources = specs.LinuxResources{Devices: l.Resources.Devices, Unified: v}
+	return nil
+}
+
 // settings reduces the limits to cgroup files, in the order to write them.
 func (l Limits) settings() ([]setting, error) {
-	values, err := resourceValues(l.Resources)
-	if err != nil {
+	values := values{}
+	if err := values.addResources(l.Resources); err != nil {
 		return nil, err
 	}
 	if _, set := values[swapMax]; l.NoSwap && !set {
 		values[swapMax] = "0"
+	}
+	if err := values.stretchPeriod(); err != nil {
+		return nil, err
 	}
 	var settings []setting
 	switch l.OOM {
@@ -52,21 +144,10 @@ func (l Limits) settings() ([]setting, error) {
 			settings = append(settings, setting{File: oomGroup, Value: "1", Default: true})
 		}
 	default:
-		return nil, fmt.Errorf("unknown OOM policy %q: want kill or continue", l.OOM)
+		return nil, l.setOOM(string(l.OOM))
 	}
 	for _, file := range slices.Sorted(maps.Keys(values)) {
 		settings = append(settings, setting{File: file, Value: values[file]})
 	}
 	return settings, nil
 }
-
-func resourceValues(r specs.LinuxResources) (map[string]string, error) {
-	if r.Memory != nil || r.CPU != nil || r.Pids != nil || len(r.Unified) > 0 {
-		return nil, errors.New("limits are not supported yet")
-	}
-	return map[string]string{}, nil
-}
-
-func (o Options) unitProperties() ([]string, error) { return o.Properties, nil }
-
-func firstFilter(properties []string) string { return strings.Join(properties, "") }

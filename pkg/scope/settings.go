@@ -14,6 +14,7 @@ const (
 	memoryLow  = "memory.low"
 	memoryMin  = "memory.min"
 	swapMax    = "memory.swap.max"
+	zswapMax   = "memory.zswap.max"
 	oomGroup   = "memory.oom.group"
 	cpuMax     = "cpu.max"
 	cpuWeight  = "cpu.weight"
@@ -45,8 +46,10 @@ func (s setting) controller() string {
 // required reports whether a host that lacks the file would fail the request.
 // No ceiling is what such a host gives anyway.
 func (s setting) required() bool {
-	ceiling := !s.onRoot() && (s.Value == unlimited || strings.HasPrefix(s.Value, unlimited+" "))
-	return !s.Default && !ceiling
+	if s.protection() {
+		return s.Value != "0"
+	}
+	return !s.Default && s.Value != unlimited && !strings.HasPrefix(s.Value, unlimited+" ")
 }
 
 // onRoot reports whether the setting is a claim against other units, which
@@ -148,14 +151,6 @@ func (s *Scope) Verify() error {
 		}
 	}
 	return nil
-}
-
-func (s setting) verify(holder *Cgroup) error {
-	got, err := holder.read(s.File)
-	if err == nil && got != s.Value {
-		err = fmt.Errorf("%s reads %q, not %q", s.File, got, s.Value)
-	}
-	return err
 }
 
 // explain turns a failure to set or read the file into a refusal.

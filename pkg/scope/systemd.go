@@ -141,6 +141,9 @@ func (s *Scope) enrol(ctx context.Context) error {
 	if err := s.furnish(true); err != nil {
 		return err
 	}
+	if err := s.verifyFilters(); err != nil {
+		return err
+	}
 	var id []byte
 	if err := invocation.Result(ctx, &id); err != nil {
 		return p.notStarted(err)

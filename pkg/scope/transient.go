@@ -1,6 +1,7 @@
 package scope
 
 import (
+	"strings"
 	"time"
 
 	"github.com/cgrun/cgrun/pkg/scope/internal/manager"
@@ -28,7 +29,54 @@ func (p *Placement) transientProperties() ([]manager.Property, error) {
 	if p.plan.StopTimeout > 0 {
 		properties = append(properties, manager.NewProperty("TimeoutStopUSec", microseconds(p.plan.StopTimeout)))
 	}
+	for _, assignment := range p.plan.Properties {
+		property, err := unitProperty(assignment)
+		if err != nil {
+			return nil, err
+		}
+		properties = append(properties, property)
+	}
+	for _, s := range p.plan.Settings {
+		if s.onRoot() {
+			properties = append(properties, s.properties()...)
+		}
+	}
 	return properties, nil
+}
+
+// properties asks systemd to write a setting of the unit's own cgroup.
+func (s setting) properties() []manager.Property {
+	amount := func(text string) uint64 {
+		if n := number(text); n != nil {
+			return uint64(*n)
+		}
+		return infinity
+	}
+	switch s.File {
+	case memoryLow, memoryMin, cpuWeight:
+		return []manager.Property{manager.NewProperty(s.label(), amount(s.Value))}
+	case cpuIdle:
+		return []manager.Property{manager.NewProperty("CPUWeight", uint64(0))}
+	}
+	type deviceAmount struct {
+		Path   string
+		Amount uint64
+	}
+	perDevice := "IODeviceWeight"
+	if s.File == ioLatency {
+		perDevice = "IODeviceLatencyTargetUSec"
+	}
+	var properties []manager.Property
+	for line := range strings.SplitSeq(s.Value, "\n") {
+		device, value, _ := strings.Cut(line, " ")
+		n := amount(strings.TrimPrefix(value, "target="))
+		if device == "default" {
+			properties = append(properties, manager.NewProperty("IOWeight", n))
+		} else {
+			properties = append(properties, manager.NewProperty(perDevice, []deviceAmount{{"/dev/block/" + device, n}}))
+		}
+	}
+	return properties
 }
 
 func microseconds(d time.Duration) uint64 { return uint64(max(d.Microseconds(), 1)) }

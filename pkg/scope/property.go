@@ -1,0 +1,207 @@
+package scope
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"syscall"
+	"time"
+
+	"github.com/agnivade/levenshtein"
+
+	"github.com/cgrun/cgrun/internal/units"
+)
+
+// Stopping is what a property says of how a run ends. That is for the caller
+// to carry out, not the scope. A nil or zero field was not set.
+type Stopping struct {
+	// Timeout is RuntimeMaxSec; zero is none.
+	Timeout *time.Duration
+	// Grace is TimeoutStopSec; zero is no wait.
+	Grace *time.Duration
+	// Signal is KillSignal.
+	Signal syscall.Signal
+}
+
+// The properties that SetProperty takes, by where they go.
+const (
+	limitProperties = "MemoryMax MemoryHigh MemoryLow MemoryMin MemorySwapMax MemoryZSwapMax TasksMax OOMPolicy " +
+		"CPUQuota CPUQuotaPeriodSec CPUWeight AllowedCPUs AllowedMemoryNodes " +
+		"IOWeight IODeviceWeight IODeviceLatencyTargetSec IOReadBandwidthMax IOWriteBandwidthMax IOReadIOPSMax IOWriteIOPSMax"
+	accountingProperties = "CPUAccounting MemoryAccounting TasksAccounting IOAccounting"
+	stoppingProperties   = "RuntimeMaxSec TimeoutStopSec KillSignal"
+	optionProperties     = "Description Slice SendSIGHUP CollectMode"
+	filterProperties     = "IPAddressAllow IPAddressDeny IPAccounting DevicePolicy DeviceAllow"
+	dependencyProperties = "BindsTo After PartOf"
+)
+
+func among(names, name string) bool { return slices.Contains(strings.Fields(names), name) }
+
+// SetProperty applies one NAME=VALUE assignment in the spelling of
+// "systemd-run -p". The last wins, lists add up, and an empty value resets.
+// A property that would break containment, or is unknown, is refused by name.
+func (o *Options) SetProperty(assignment string) (stopping Stopping, err error) {
+	name, value, ok := strings.Cut(assignment, "=")
+	switch {
+	case !ok:
+		return Stopping{}, fmt.Errorf("%q is not a property: want NAME=VALUE", assignment)
+	case among(limitProperties, name):
+		err = o.Limits.edit(func(v values) error { return o.Limits.setProperty(v, name, strings.TrimSpace(value)) })
+	case among(accountingProperties, name):
+		// Whatever the host can count is always counted.
+		_, err = parseBool(value)
+	case among(stoppingProperties, name):
+		stopping, err = parseStopping(name, value)
+	case among(optionProperties, name):
+		err = o.setOption(name, value)
+	case among(filterProperties, name), among(dependencyProperties, name):
+		err = o.setUnitProperty(name, value)
+	default:
+		return Stopping{}, refuseProperty(name)
+	}
+	if err != nil {
+		return Stopping{}, fmt.Errorf("%s: %w", name, err)
+	}
+	return stopping, nil
+}
+
+func (l *Limits) setProperty(v values, name, value string) error {
+	set := func(file string, parse func(file, value string) error) error {
+		if value == "" {
+			delete(v, file)
+			return nil
+		}
+		return parse(file, value)
+	}
+	switch name {
+	case "MemoryMax":
+		l.NoSwap = l.NoSwap && value != "" && !isUnlimited(value)
+		return set(memoryMax, v.setMemory)
+	case "MemoryHigh":
+		return set(memoryHigh, v.setMemory)
+	case "MemoryLow":
+		return set(memoryLow, v.setMemory)
+	case "MemoryMin":
+		return set(memoryMin, v.setMemory)
+	case "MemorySwapMax":
+		return set(swapMax, v.setMemory)
+	case "MemoryZSwapMax":
+		return set(zswapMax, v.setMemory)
+	case "AllowedCPUs":
+		return set(cpusetCPUs, v.setList)
+	case "AllowedMemoryNodes":
+		return set(cpusetMems, v.setList)
+	case "TasksMax":
+		if value == "" {
+			value = unlimited
+		}
+		return v.setTasks(value)
+	case "OOMPolicy":
+		if value == "stop" {
+			value = string(OOMKill)
+		}
+		return l.setOOM(value)
+	case "CPUQuota", "CPUQuotaPeriodSec", "CPUWeight":
+		return v.setCPUProperty(name, value)
+	}
+	return v.setIOProperty(name, value)
+}
+
+func (v values) setCPUProperty(name, value string) error {
+	switch {
+	case name == "CPUWeight":
+		return v.setCPUWeight(value)
+	case name == "CPUQuota" && value == "":
+		return v.setCPUs(unlimited)
+	case name == "CPUQuota" && !isPercentage(value) && !isUnlimited(value):
+		return fmt.Errorf("%q is not a percentage such as 150%%", value)
+	case name == "CPUQuota":
+		return v.setCPUs(value)
+	case value == "" || isUnlimited(value):
+		v.setPeriod(defaultPeriod)
+		return nil
+	}
+	period, err := units.ParseDuration(value)
+	v.setPeriod(period.Microseconds())
+	return err
+}
+
+func parseStopping(name, value string) (stopping Stopping, err error) {
+	if name == "KillSignal" {
+		stopping.Signal, err = units.ParseSignal(value)
+		return stopping, err
+	}
+	wait := units.Forever
+	if value != "" || name == "TimeoutStopSec" {
+		if wait, err = units.ParseDuration(value); err != nil {
+			return stopping, err
+		}
+	}
+	switch {
+	case name == "RuntimeMaxSec" && wait == units.Forever:
+		stopping.Timeout = new(time.Duration)
+	case name == "RuntimeMaxSec":
+		stopping.Timeout = &wait
+	case wait == units.Forever:
+		return stopping, fmt.Errorf("%q would let a teardown last for ever: give a time", value)
+	default:
+		stopping.Grace = &wait
+	}
+	return stopping, nil
+}
+
+func (o *Options) setOption(name, value string) (err error) {
+	switch name {
+	case "Description":
+		o.Description = value
+	case "Slice":
+		o.Slice = value
+	case "SendSIGHUP":
+		o.SendSIGHUP, err = parseBool(value)
+	case "CollectMode":
+		if value != "inactive-or-failed" {
+			err = errors.New("a run's unit is always collected, as with inactive-or-failed")
+		}
+	}
+	return err
+}
+
+func parseBool(text string) (bool, error) {
+	switch strings.ToLower(text) {
+	case "1", "yes", "y", "true", "t", "on":
+		return true, nil
+	case "0", "no", "n", "false", "f", "off":
+		return false, nil
+	}
+	return false, fmt.Errorf("%q is neither yes nor no", text)
+}
+
+func refuseProperty(name string) error {
+	if among("Delegate DelegateSubgroup DelegateControllers DisableControllers KillMode SendSIGKILL FinalKillSignal PIDs PIDFDs Controller", name) {
+		return refuse("the property "+name+" would break containment", "drop it: cgrun delegates the scope and ends all of it")
+	}
+	instead := map[string]string{
+		"User": "--uid", "Group": "--gid", "Nice": "--nice", "WorkingDirectory": "--working-directory", "Environment": "--setenv",
+		"MemoryLimit": "MemoryMax", "CPUShares": "CPUWeight", "BlockIOWeight": "IOWeight", "CPUAffinity": "AllowedCPUs",
+	}[name]
+	remedy := "see docs/systemd-run.md for those that it does"
+	if instead != "" {
+		remedy = "use " + instead
+	} else if nearest := nearestProperty(name); nearest != "" {
+		remedy = "did you mean " + nearest + "?"
+	}
+	return refuse(fmt.Sprintf("cgrun does not know the property %.80q", name), remedy)
+}
+
+func nearestProperty(name string) (nearest string) {
+	least := 3
+	for _, names := range []string{limitProperties, accountingProperties, stoppingProperties, optionProperties, filterProperties, dependencyProperties} {
+		for known := range strings.FieldsSeq(names) {
+			if distance := levenshtein.ComputeDistance(strings.ToLower(name[:min(len(name), 80)]), strings.ToLower(known)); distance < least {
+				nearest, least = known, distance
+			}
+		}
+	}
+	return nearest
+}
