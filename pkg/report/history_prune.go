@@ -31,13 +31,8 @@ type PruneOptions struct {
 	DryRun bool
 }
 
-// LogPath returns where the output of a detached run is kept. The log is
-// pruned together with the run's record.
-func (h History) LogPath(id string) (string, error) {
-	return filepath.Join(h.Dir, id+logSuffix), checkID(id)
-}
-
 // Prune removes the records beyond the history's bounds and returns their ids.
+// The log of a detached run, <id>.log, goes with its record.
 func (h History) Prune(o PruneOptions) ([]string, error) {
 	names, err := h.names()
 	if err != nil {
@@ -72,7 +67,7 @@ func (h History) Prune(o PruneOptions) ([]string, error) {
 			continue
 		}
 		if !o.DryRun {
-			_ = os.Remove(filepath.Join(h.Dir, r.id+logSuffix)) // Few runs have one.
+			_ = os.RemoveAll(filepath.Join(h.Dir, r.id+logSuffix)) // Few runs have one.
 			if err := os.Remove(filepath.Join(h.Dir, r.id+recordSuffix)); err != nil {
 				if !errors.Is(err, fs.ErrNotExist) {
 					failures = append(failures, err)

@@ -25,8 +25,12 @@ type Live struct {
 	// Backend is "systemd" or "cgroup".
 	Backend string `json:"backend,omitempty"`
 	// Leader is the PID of the main group's leader, for display.
-	Leader   int  `json:"leader,omitempty"`
-	Detached bool `json:"detached,omitempty"`
+	Leader int `json:"leader,omitempty"`
+	// SidecarLeaders are those of the further groups.
+	SidecarLeaders []int `json:"sidecar_leaders,omitempty"`
+	Detached       bool  `json:"detached,omitempty"`
+	// HistoryDir is where the run's report will be recorded, if anywhere.
+	HistoryDir string `json:"history_dir,omitempty"`
 	// Deadline is when the run times out, if ever.
 	Deadline time.Time `json:"deadline,omitzero"`
 	// StopSignal, a name such as "SIGTERM", and GraceSeconds are how the run
@@ -53,7 +57,8 @@ func (l Live) Encode() []byte {
 			}
 		},
 		func() { l.Labels = clipLabels(l.Labels, 1024) },
-		func() { l.Directory, l.SudoUser, l.Scratch = clip(l.Directory, 256), clip(l.SudoUser, 256), "" },
+		func() { l.Directory, l.SudoUser = clip(l.Directory, 256), clip(l.SudoUser, 256) },
+		func() { l.Scratch, l.HistoryDir = "", "" },
 	} {
 		shorten()
 		if data, err := json.Marshal(l); err == nil && len(data) <= maxLiveBytes {
