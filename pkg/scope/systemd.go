@@ -17,7 +17,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/cgrun/cgrun/pkg/scope/internal/manager"
+	"github.com/cgrun/cgrun/internal/manager"
 )
 
 const (

@@ -4,7 +4,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/cgrun/cgrun/pkg/scope/internal/manager"
+	"github.com/cgrun/cgrun/internal/manager"
 )
 
 // transientProperties describes the unit to systemd.

@@ -11,7 +11,7 @@ import (
 	specs "github.com/opencontainers/runtime-spec/specs-go"
 	"golang.org/x/sys/unix"
 
-	"github.com/cgrun/cgrun/pkg/scope/internal/manager"
+	"github.com/cgrun/cgrun/internal/manager"
 )
 
 func (o *Options) setUnitProperty(name, value string) error {
