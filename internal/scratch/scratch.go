@@ -21,17 +21,25 @@ func Name(id, random string) (string, error) {
 	return filepath.Abs(filepath.Join(os.TempDir(), "cgrun-"+id+"-"+random))
 }
 
-// Make creates the directory for its owner alone. An id of -1 is the caller's.
-func Make(path string, uid, gid int) error {
+// Make creates the directory for its owner alone; an id of -1 is the caller's.
+// It returns the directory with a shared flock, which marks it as in use.
+func Make(path string, uid, gid int) (*os.File, error) {
 	if err := os.Mkdir(path, 0o700); err != nil {
-		return err
+		return nil, err
 	}
-	// The umask may have taken the owner's own permissions.
-	err := errors.Join(os.Chmod(path, 0o700), os.Lchown(path, uid, gid))
+	dir, err := os.OpenFile(path, os.O_RDONLY|unix.O_DIRECTORY|unix.O_NOFOLLOW, 0)
+	if err == nil {
+		// The umask may have taken the owner's own permissions.
+		err = errors.Join(dir.Chmod(0o700), dir.Chown(uid, gid))
+	}
 	if err != nil {
+		_ = dir.Close()
 		_ = os.Remove(path)
+		return nil, err
 	}
-	return err
+	// Without locks on this file system, the directory's age still protects it.
+	_ = unix.Flock(int(dir.Fd()), unix.LOCK_SH|unix.LOCK_NB)
+	return dir, nil
 }
 
 // Remove deletes the directory at path and what it holds. It follows no link

@@ -80,11 +80,16 @@ type ExecError struct {
 	Errno   syscall.Errno
 }
 
-// NotFound reports whether a shell would give status 127 rather than 126.
-func (e *ExecError) NotFound() bool { return e.Errno == unix.ENOENT }
+// Status is what a shell would exit with: 127 if not found, and otherwise 126.
+func (e *ExecError) Status() int {
+	if e.Errno == unix.ENOENT {
+		return statusNotFound
+	}
+	return statusCannotExec
+}
 
 func (e *ExecError) Error() string {
-	if e.NotFound() && !strings.Contains(e.Program, "/") {
+	if e.Errno == unix.ENOENT && !strings.Contains(e.Program, "/") {
 		return fmt.Sprintf("cannot run %q: not found in PATH", e.Program)
 	}
 	return fmt.Sprintf("cannot run %q: %v", e.Program, e.Errno)

@@ -87,7 +87,8 @@ func (r *Reaper) Run(ctx context.Context) error {
 		select {
 		case <-r.wake:
 		case <-ctx.Done():
-			return nil
+			_, err := r.Reap()
+			return err
 		}
 	}
 }

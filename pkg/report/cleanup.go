@@ -20,8 +20,8 @@ type Cleanup struct {
 	// ControllerLost means that the supervisor wrote this report, so the
 	// cgroup's state is the payload's and not the whole scope's.
 	ControllerLost bool `json:"controller_lost,omitempty"`
-	// Errors are failures that leave the evidence in doubt, whatever the
-	// layers read.
+	// Errors are the teardown's first few failures, if it left a layer that is
+	// not empty.
 	Errors []string `json:"errors,omitempty"`
 }
 

@@ -1,0 +1,39 @@
+package report
+
+import (
+	"syscall"
+
+	"github.com/cgrun/cgrun/internal/units"
+)
+
+// The exit statuses that are cgrun's own.
+const (
+	statusNotClean = 123
+	statusLimit    = 124
+	statusRefused  = 125
+	signalBase     = 128
+)
+
+// ExitStatus is what the cgrun command exits with after this run: 123 if the
+// cleanup is not clean, 124 at a limit of time or output, 125 for a refusal,
+// and otherwise the command's own status, or 128 plus its signal.
+func (r *Report) ExitStatus() int {
+	switch {
+	case r.Outcome == Refused:
+		return statusRefused
+	case r.Cleanup == nil || r.Cleanup.Verdict != Clean:
+		return statusNotClean
+	case r.Outcome == Timeout, r.Outcome == IdleTimeout, r.Outcome == CPULimit, r.Outcome == OutputLimit:
+		return statusLimit
+	case r.Outcome == OOM:
+		return signalBase + int(syscall.SIGKILL)
+	case r.ExitCode != nil:
+		return *r.ExitCode
+	}
+	sig, err := units.ParseSignal(r.Signal)
+	if err != nil {
+		// The run was stopped before the command was released.
+		sig = syscall.SIGTERM
+	}
+	return signalBase + int(sig)
+}

@@ -1,0 +1,204 @@
+package runner
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"github.com/cgrun/cgrun/internal/fdpass"
+	"github.com/cgrun/cgrun/pkg/report"
+	"github.com/cgrun/cgrun/pkg/runner/internal/protocol"
+	"github.com/cgrun/cgrun/pkg/runner/internal/record"
+	"github.com/cgrun/cgrun/pkg/runner/internal/teardown"
+)
+
+// control is the life of a run in the controller.
+func (p *Process) control(ctx context.Context, started chan<- struct{}) {
+	defer p.store()
+	if ctx.Err() != nil {
+		p.Stop()
+	}
+	defer context.AfterFunc(ctx, p.Stop)()
+
+	if err := p.launch(); err != nil {
+		p.refuse(err)
+		return
+	}
+	p.release()
+	if p.sandbox != nil {
+		p.sandbox.start()
+	}
+	p.streams.start()
+	if p.spec.Sampler != nil {
+		p.sampling = p.spec.Sampler.start(p.payload())
+	}
+
+	final, err := p.follow(started)
+	if refusal, ok := errors.AsType[*report.Error](err); ok {
+		p.refuse(refusal)
+		return
+	}
+	if err != nil {
+		p.force(err)
+	} else {
+		p.confirm(final)
+	}
+	p.conclude(err == nil)
+	if p.result.Outcome == report.Stopped {
+		p.result.cause = context.Cause(ctx)
+	}
+}
+
+// follow listens to the supervisor until its account is final, it is lost, or
+// the outer deadline is near.
+func (p *Process) follow(started chan<- struct{}) (*protocol.Final, error) {
+	ctx, cancel := context.WithCancel(context.Background())
+	defer cancel()
+	if !p.spec.WaitAll {
+		// The supervisor may be stopped, and never say that the leader is gone.
+		go func() {
+			if p.owner.Wait(ctx, p.groups[0]) == nil {
+				p.clock.shorten(p.spec.teardownTime())
+			}
+		}()
+	}
+	for {
+		event, files, err := p.link.conn.Receive()
+		// By now the supervisor may be another user's, and is given no say in
+		// what gets signalled or removed.
+		fdpass.CloseAll(files)
+		switch {
+		case err != nil:
+			return nil, err
+		case event.Final != nil:
+			return event.Final, nil
+		case event.Refused != nil && started != nil:
+			return nil, event.Refused
+		case event.Started && started != nil:
+			close(started)
+			started = nil
+		case event.Paused:
+			select {
+			case p.paused <- struct{}{}:
+			default:
+			}
+		case event.Ending != nil:
+			p.result.Status = *event.Ending
+			p.clock.shorten(p.spec.teardownTime())
+			if p.scope != nil && p.spec.User != nil {
+				_ = p.scope.Root.SetNote("stopping", []byte("1"))
+			}
+		}
+	}
+}
+
+// confirm lets the supervisor go, and adds the controller's own readings to its
+// evidence: the groups again, and the whole scope.
+func (p *Process) confirm(final *protocol.Final) {
+	final.Into(&p.result.Report)
+	_ = p.link.conn.SendBy(time.Now(), protocol.Request{Ack: true})
+	patience, cancel := p.within(forceTime / 2)
+	defer cancel()
+	_, exited := p.link.await(patience)
+	if words := p.link.lastWords(); words != "" {
+		p.warn(errors.New("the supervisor printed: " + words))
+	}
+	if !exited || p.scope != nil && p.scope.Root.WaitEmpty(patience) != nil {
+		p.sweep()
+	}
+
+	cleanup := p.result.Cleanup
+	for i, group := range teardown.ProbeGroups(&p.owner, p.groups) {
+		if i < len(cleanup.Groups) && teardown.Vacant(cleanup.Groups[i].Layer) {
+			cleanup.Groups[i] = group
+		}
+	}
+	if teardown.Vacant(cleanup.Cgroup.Layer) {
+		cleanup.Cgroup.Layer = teardown.ProbeCgroup(p.root())
+	}
+}
+
+// conclude removes the scope, ends the streams and gives the verdict.
+func (p *Process) conclude(supervised bool) {
+	cleanup := p.result.Cleanup
+	teardown.Place(&cleanup.Cgroup, p.scope)
+	p.stopSampler()
+	if cleanup.Cgroup.State == report.Empty {
+		p.removeScope()
+	}
+	if p.sandbox != nil {
+		p.sandbox.finish(&p.result.Report)
+	}
+	cleanup.CaptureAbandoned = p.streams.finish(p.result.Outcome, time.Now().Add(p.clock.allow(forceTime)))
+	cleanup.Verdict = record.Verdict(cleanup, supervised)
+	p.streams.fill(p.result)
+}
+
+// refuse clears away a launch in which nothing has run.
+func (p *Process) refuse(cause error) {
+	p.result.Outcome, p.result.Error, p.result.cause = report.Refused, record.Explain(cause), cause
+	p.stopSampler()
+	if p.link != nil {
+		p.sweep()
+	}
+	p.removeScope()
+	if p.link != nil && p.scope == nil && p.placement != nil {
+		ctx, cancel := p.within(forceTime)
+		defer cancel()
+		// The cause may well be a manager that does not answer.
+		_ = p.placement.Settle(ctx)
+	}
+}
+
+func (p *Process) stopSampler() {
+	if p.sampling == nil {
+		return
+	}
+	stopped, err := p.sampling.stop(p.clock.allow(samplerStop))
+	p.warn(err)
+	if !stopped {
+		p.destination.Scratch = ""
+	}
+}
+
+// removeScope fails only with a warning: an empty cgroup is no process.
+func (p *Process) removeScope() {
+	if p.scope != nil {
+		ctx, cancel := p.within(forceTime)
+		defer cancel()
+		p.warn(p.scope.Remove(ctx))
+	}
+}
+
+// within bounds a wait by d and by the outer deadline.
+func (p *Process) within(d time.Duration) (context.Context, context.CancelFunc) {
+	return context.WithTimeout(context.Background(), p.clock.allow(d))
+}
+
+func (p *Process) store() {
+	p.destination.Store(&p.result.Report)
+	p.close()
+}
+
+func (p *Process) close() {
+	if p.stopReaping != nil {
+		p.stopReaping()
+	}
+	if p.streams != nil {
+		p.streams.close()
+	}
+	if p.sandbox != nil {
+		p.sandbox.close()
+	}
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.over = true
+	if p.link != nil {
+		p.link.close()
+	}
+	if p.scope != nil {
+		_ = p.scope.Close()
+	}
+	_ = p.owner.Close()
+	p.destination.Close()
+}

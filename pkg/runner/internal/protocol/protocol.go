@@ -1,0 +1,147 @@
+// Package protocol is what the controller and the supervisor say to each other
+// on their private socket, which no command ever holds.
+//
+//	controller                supervisor
+//	Plan + files       →
+//	                   ←      Placed + the scope's files (systemd)
+//	                   ←      Ready + each group's pidfd
+//	Release            →
+//	                   ←      Started, Paused…, Ending
+//	                   ←      Final
+//	Ack                →      exits
+//
+// Refused may take the place of Placed, Ready or Started. Stop may be sent at
+// any time after the Plan. End of file means that the other party is lost.
+package protocol
+
+import (
+	"syscall"
+	"time"
+
+	"github.com/cgrun/cgrun/internal/fdpass"
+	"github.com/cgrun/cgrun/pkg/pidfdgroup"
+	"github.com/cgrun/cgrun/pkg/report"
+	"github.com/cgrun/cgrun/pkg/scope"
+)
+
+const (
+	// Role is the supervisor's argv[0].
+	Role = "cgrun-supervisor"
+	// SocketFD is the supervisor's end of the socket.
+	SocketFD = 3
+)
+
+// Request is a message from the controller. One field is set.
+type Request struct {
+	Plan    *Plan `json:",omitempty"`
+	Release bool  `json:",omitempty"`
+	// Stop asks for the teardown, and gives the outcome.
+	Stop report.Outcome `json:",omitempty"`
+	// Ack says that the controller has Final, and will store the report.
+	Ack bool `json:",omitempty"`
+}
+
+// Event is a message from the supervisor. One field is set.
+type Event struct {
+	Placed  *Placed       `json:",omitempty"`
+	Ready   *Ready        `json:",omitempty"`
+	Refused *report.Error `json:",omitempty"`
+	Started bool          `json:",omitempty"`
+	// Paused says that a signal has stopped the main leader.
+	Paused bool `json:",omitempty"`
+	// Ending says that the teardown begins, with the main leader's status so far.
+	Ending *report.Status `json:",omitempty"`
+	Final  *Final         `json:",omitempty"`
+}
+
+// Placed says that the supervisor is in its scope, or has none.
+type Placed struct {
+	// Scope is set if the supervisor made it.
+	Scope *scope.Handover `json:",omitempty"`
+}
+
+// Ready says that every command is owned, and waits at its gate.
+type Ready struct {
+	// Groups begins with the main command's.
+	Groups []pidfdgroup.Group
+	Limits report.Limits
+}
+
+// Final is the supervisor's account of the run. Its cgroup evidence is the
+// payload's, and it has no verdict.
+type Final struct {
+	Outcome report.Outcome
+	// Statuses has one entry for each command.
+	Statuses []report.Status
+	Error    *report.Error `json:",omitempty"`
+	Cleanup  report.Cleanup
+	Usage    report.Usage
+}
+
+// Into copies the account into a report.
+func (f *Final) Into(r *report.Report) {
+	r.Outcome, r.Error, r.Cleanup, r.Usage = f.Outcome, f.Error, &f.Cleanup, f.Usage
+	for i, status := range f.Statuses {
+		if i == 0 {
+			r.Status = status
+		} else if i <= len(r.Sidecars) {
+			r.Sidecars[i-1].Status = status
+		}
+	}
+}
+
+// Plan is everything that the supervisor needs to know.
+type Plan struct {
+	// Report is the run's report as far as it is known, in case the supervisor
+	// has to finish it.
+	Report      report.Report
+	Destination Destination
+	Detached    bool
+
+	// Commands begins with the main one; the rest are sidecars.
+	Commands   []Command
+	Credential *pidfdgroup.Credential
+	Nice       *int
+	Signals    pidfdgroup.Signals
+	Sandbox    *Sandbox
+
+	// Enrol is set on the systemd back end, and Scope on the other.
+	Enrol *scope.Placement
+	Scope *Scope
+	// LaunchTimeout bounds the wait for systemd.
+	LaunchTimeout time.Duration
+	// AllowNoGroups and AllowNoCgroup waive a layer that the host lacks.
+	AllowNoGroups, AllowNoCgroup bool
+
+	Timeout, CPUTime           time.Duration
+	ExitGrace, Grace, KillWait time.Duration
+	StopSignals                []syscall.Signal
+	WaitAll                    bool
+}
+
+// Command is one group's leader.
+type Command struct {
+	Args, Env fdpass.Strings
+	Dir       fdpass.String
+	Files     map[int]File
+	// Terminal becomes the controlling terminal.
+	Terminal File
+}
+
+// Scope is a tree that the controller made.
+type Scope struct {
+	Handover scope.Handover
+	Files    []File
+	// Enter is set if the supervisor was not born in it.
+	Enter bool
+}
+
+// Destination is where the report goes, and what goes once it is there.
+type Destination struct {
+	// File is the report's file. If that is a regular one, Dir and Name say
+	// where it was.
+	File, Dir File
+	Name      fdpass.String
+	History   *report.History
+	Scratch   fdpass.String
+}

@@ -1,0 +1,48 @@
+// Package record judges a run and stores its report. The controller does that,
+// or the supervisor when the controller is lost.
+package record
+
+import (
+	"errors"
+	"strings"
+
+	"github.com/cgrun/cgrun/pkg/report"
+)
+
+// Verdict sums up each layer's last observation. supervised says whether the
+// supervisor delivered its evidence.
+func Verdict(c *report.Cleanup, supervised bool) report.Verdict {
+	if len(c.Groups) == 0 || c.CaptureAbandoned || c.SurvivorsTotal > 0 {
+		return report.Unclean
+	}
+	states := []report.State{c.Cgroup.State}
+	for _, group := range c.Groups {
+		states = append(states, group.State)
+	}
+	observed := false
+	for _, state := range states {
+		if state != report.Empty && state != report.Waived {
+			return report.Unclean
+		}
+		observed = observed || state == report.Empty
+	}
+	switch {
+	case supervised && c.Reaper.State == report.Empty:
+		return report.Clean
+	case !supervised && observed:
+		return report.Forced
+	default:
+		return report.Unclean
+	}
+}
+
+// Explain puts err in the report's form, keeping its remedy if it has one.
+func Explain(err error) *report.Error {
+	explained := &report.Error{Cause: err.Error()}
+	if inner, ok := errors.AsType[*report.Error](err); ok && inner.Remedy != "" {
+		if cause, ok := strings.CutSuffix(explained.Cause, "; "+inner.Remedy); ok {
+			explained.Cause, explained.Remedy = cause, inner.Remedy
+		}
+	}
+	return explained
+}

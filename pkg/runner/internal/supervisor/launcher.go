@@ -1,0 +1,70 @@
+package supervisor
+
+import (
+	"context"
+	"syscall"
+
+	"github.com/cgrun/cgrun/pkg/pidfdgroup"
+)
+
+// A launcher is the parent of a run's commands: the supervisor itself, or the
+// init of a sandbox. Commands are numbered as in the plan.
+type launcher interface {
+	// start leaves every command waiting at its gate, and adds each group that
+	// it owns to the supervisor's run, even if it then fails.
+	start(commands []pidfdgroup.Command) error
+	// release is as Owner.Release.
+	release(ctx context.Context, i int) error
+	// collect reaps leaders and takes in their news, without blocking.
+	collect()
+	// status says how a leader ended, if collect has seen it end.
+	status(i int) (syscall.WaitStatus, bool)
+}
+
+// direct starts the commands as children of the supervisor.
+type direct struct {
+	*supervisor
+	statuses map[int]syscall.WaitStatus
+	terminal bool
+}
+
+func (d *direct) start(commands []pidfdgroup.Command) (err error) {
+	d.statuses, d.terminal = map[int]syscall.WaitStatus{}, commands[0].Terminal != nil
+	for i, command := range commands {
+		if command.Cgroup, err = d.newLeaf(i); err != nil {
+			return err
+		}
+		group, err := d.owner.Start(command)
+		if err != nil {
+			return err
+		}
+		d.run.Groups = append(d.run.Groups, group)
+		if err := d.run.Reaper.Spare(group.PID); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (d *direct) release(ctx context.Context, i int) error {
+	return d.owner.Release(ctx, d.run.Groups[i])
+}
+
+func (d *direct) collect() {
+	for i, group := range d.run.Groups {
+		if _, ended := d.statuses[i]; ended {
+			continue
+		}
+		// A leader that cannot be reaped stays a child, and shows as one.
+		if status, exited, _ := d.owner.Reap(group); exited {
+			d.statuses[i] = status
+		} else if i == 0 && d.terminal && d.owner.Stopped(group) {
+			d.paused()
+		}
+	}
+}
+
+func (d *direct) status(i int) (syscall.WaitStatus, bool) {
+	status, ended := d.statuses[i]
+	return status, ended
+}

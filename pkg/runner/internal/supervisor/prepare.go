@@ -1,0 +1,257 @@
+package supervisor
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"os"
+	"slices"
+	"strings"
+	"syscall"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/cgrun/cgrun/internal/fdpass"
+	"github.com/cgrun/cgrun/internal/proc"
+	"github.com/cgrun/cgrun/internal/scratch"
+	"github.com/cgrun/cgrun/internal/units"
+	"github.com/cgrun/cgrun/pkg/pidfdgroup"
+	"github.com/cgrun/cgrun/pkg/reap"
+	"github.com/cgrun/cgrun/pkg/report"
+	"github.com/cgrun/cgrun/pkg/runner/internal/protocol"
+	"github.com/cgrun/cgrun/pkg/scope"
+)
+
+// prepare leaves every command owned and waiting at its gate.
+func (s *supervisor) prepare() error {
+	for _, step := range []func() error{s.place, s.makeScratch, s.own, s.confirm, s.announce, s.dropPrivileges} {
+		if err := step(); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// place puts this process in the run's scope.
+func (s *supervisor) place() (err error) {
+	if err := proc.Check(); err != nil {
+		return &report.Error{Cause: err.Error(), Remedy: "mount this PID namespace's own /proc"}
+	}
+	var placed protocol.Placed
+	var files []*os.File
+	switch {
+	case s.plan.Scope != nil:
+		err = s.importScope(s.plan.Scope)
+	case s.plan.Enrol != nil:
+		ctx, cancel := context.WithTimeout(context.Background(), s.plan.LaunchTimeout)
+		defer cancel()
+		s.scope, err = s.plan.Enrol.Enrol(ctx)
+		if err == nil {
+			placed.Scope = new(scope.Handover)
+			*placed.Scope, files = s.scope.Export()
+		} else if s.plan.AllowNoCgroup && errors.Is(err, scope.ErrUnavailable) {
+			err = nil
+		}
+	}
+	if err != nil {
+		return err
+	}
+	return s.tell(protocol.Event{Placed: &placed}, files...)
+}
+
+func (s *supervisor) importScope(sent *protocol.Scope) (err error) {
+	files := make([]*os.File, len(sent.Files))
+	for i, ref := range sent.Files {
+		files[i] = s.files.Take(ref)
+	}
+	if s.scope, err = scope.Import(sent.Handover, files); err == nil && sent.Enter {
+		err = s.scope.Supervisor.Enter()
+	}
+	return err
+}
+
+// makeScratch is the supervisor's job so that, from the moment the directory
+// exists, two processes know of it.
+func (s *supervisor) makeScratch() (err error) {
+	if s.destination.Scratch == "" {
+		return nil
+	}
+	uid, gid := -1, -1
+	if user := s.plan.Credential; user != nil {
+		uid, gid = user.UID, user.GID
+	}
+	if s.scratch, err = scratch.Make(s.destination.Scratch, uid, gid); err != nil {
+		return &report.Error{Cause: "cannot make the scratch directory: " + err.Error(), Remedy: "set TMPDIR to a writable directory"}
+	}
+	return nil
+}
+
+// own starts the gates.
+func (s *supervisor) own() (err error) {
+	s.owner.AllowUnsupported = s.plan.AllowNoGroups
+	s.run.Owner = &s.owner
+	if s.scope != nil {
+		s.run.Payload = s.scope.Payload
+	}
+	if s.run.Reaper, err = reap.Start(); err != nil {
+		return err
+	}
+	commands := make([]pidfdgroup.Command, len(s.plan.Commands))
+	for i, planned := range s.plan.Commands {
+		commands[i] = s.command(planned)
+		// A reader must see end of file as soon as the command closes a pipe.
+		defer closeFiles(commands[i])
+	}
+	s.launcher = &direct{supervisor: s}
+	if s.plan.Sandbox != nil {
+		s.launcher = newSandbox(s)
+	}
+	s.run.Collect = s.launcher.collect
+	err = s.launcher.start(commands)
+	if errors.Is(err, pidfdgroup.ErrUnsupported) {
+		return &report.Error{
+			Cause:  "the groups layer is missing: " + err.Error(),
+			Remedy: "it needs Linux 6.9, and no seccomp filter against it; to run on the other two layers, pass --allow-missing groups",
+		}
+	}
+	return err
+}
+
+func (s *supervisor) command(planned protocol.Command) pidfdgroup.Command {
+	command := pidfdgroup.Command{
+		Args: planned.Args, Env: planned.Env, Dir: string(planned.Dir),
+		Files: map[int]*os.File{}, Terminal: s.files.Take(planned.Terminal),
+		Credential: s.plan.Credential, Nice: s.plan.Nice, Signals: s.plan.Signals,
+		Rlimits: map[int]unix.Rlimit{unix.RLIMIT_NOFILE: s.fileLimit},
+	}
+	for fd, ref := range planned.Files {
+		command.Files[fd] = s.files.Take(ref)
+	}
+	if s.scope != nil && s.scope.InvocationID != "" {
+		const name = "INVOCATION_ID="
+		command.Env = slices.DeleteFunc(command.Env, func(entry string) bool { return strings.HasPrefix(entry, name) })
+		command.Env = append(command.Env, name+s.scope.InvocationID)
+	}
+	return command
+}
+
+func closeFiles(command pidfdgroup.Command) {
+	fdpass.CloseAll(append(slices.Collect(maps.Values(command.Files)), command.Terminal))
+}
+
+// newLeaf makes the cgroup of command i, and returns its directory, or nil if
+// the layer is waived.
+func (s *supervisor) newLeaf(i int) (*os.File, error) {
+	if s.scope == nil {
+		return nil, nil
+	}
+	name := "main"
+	if i > 0 {
+		name = fmt.Sprintf("sidecar-%d", i)
+	}
+	leaf, err := s.scope.NewGroup(name)
+	if err != nil {
+		return nil, err
+	}
+	if i == 0 {
+		s.mainLeaf = leaf
+	}
+	return leaf.Dir(), nil
+}
+
+// confirm checks that every gate is in the payload, under the limits asked for.
+func (s *supervisor) confirm() error {
+	if s.scope == nil {
+		if s.plan.CPUTime > 0 {
+			return errors.New("cannot enforce --cpu-time without the cgroup layer")
+		}
+		return nil
+	}
+	members, err := s.scope.Payload.PIDs()
+	if err != nil {
+		return err
+	}
+	for _, group := range slices.Concat(s.run.Groups, s.run.Carriers) {
+		if !slices.Contains(members, group.PID) {
+			return fmt.Errorf("the gate %d is not in the cgroup %s", group.PID, s.scope.Payload.Path())
+		}
+	}
+	if s.plan.CPUTime > 0 {
+		if _, err := s.scope.Payload.CPUTime(); err != nil {
+			return fmt.Errorf("cannot enforce --cpu-time: %w", err)
+		}
+	}
+	return s.scope.Verify()
+}
+
+// announce describes the run to operators, and gives the controller its own
+// pidfds. With another user, that must be done while this process is root's.
+func (s *supervisor) announce() error {
+	r := &s.plan.Report
+	if s.scope != nil {
+		asked := r.Limits
+		r.Limits = s.scope.Payload.Limits()
+		r.Limits.TimeoutSeconds, r.Limits.IdleTimeoutSeconds = asked.TimeoutSeconds, asked.IdleTimeoutSeconds
+		r.Limits.CPUTimeSeconds = asked.CPUTimeSeconds
+		// Without the note the run is as safe, only harder to find.
+		_ = s.scope.Root.SetNote("run", s.live().Encode())
+	}
+	ready := protocol.Ready{Groups: slices.Concat(s.run.Groups, s.run.Carriers), Limits: r.Limits}
+	var files []*os.File
+	defer func() { fdpass.CloseAll(files) }()
+	for _, group := range ready.Groups {
+		file, err := s.owner.Export(group)
+		if err != nil {
+			return err
+		}
+		files = append(files, file)
+	}
+	return s.tell(protocol.Event{Ready: &ready}, files...)
+}
+
+func (s *supervisor) live() report.Live {
+	r := &s.plan.Report
+	live := report.Live{
+		ID: r.ID, Command: r.Command, Origin: r.Origin, Limits: r.Limits, Sandbox: r.Sandbox,
+		Backend: string(scope.Direct), Leader: s.run.Groups[0].PID, Detached: s.plan.Detached,
+		StopSignal: units.SignalName(s.plan.StopSignals[0]), GraceSeconds: new(s.plan.Grace.Seconds()),
+		Scratch: s.destination.Scratch,
+	}
+	if s.plan.Enrol != nil {
+		live.Backend = string(scope.Systemd)
+	}
+	if s.destination.History != nil {
+		live.HistoryDir = s.destination.History.Dir
+	}
+	for _, group := range s.run.Groups[1:] {
+		live.SidecarLeaders = append(live.SidecarLeaders, group.PID)
+	}
+	if s.plan.Timeout > 0 {
+		live.Deadline = time.Now().Add(s.plan.Timeout)
+	}
+	return live
+}
+
+// dropPrivileges makes this process the command's user, whose processes must
+// not be able to trace it or reach its descriptors.
+func (s *supervisor) dropPrivileges() error {
+	user := s.plan.Credential
+	if user == nil {
+		return nil
+	}
+	undumpable := func() error { return unix.Prctl(unix.PR_SET_DUMPABLE, 0, 0, 0, 0) }
+	// A change of user resets the flag to fs.suid_dumpable.
+	err := errors.Join(
+		undumpable(),
+		syscall.Setgroups(user.Groups),
+		syscall.Setresgid(user.GID, user.GID, user.GID),
+		syscall.Setresuid(user.UID, user.UID, user.UID),
+		undumpable(),
+	)
+	if err != nil {
+		return fmt.Errorf("the supervisor cannot become user %d: %w", user.UID, err)
+	}
+	return nil
+}

@@ -1,0 +1,3 @@
+package supervisor
+
+func newSandbox(s *supervisor) launcher { return &direct{supervisor: s} }

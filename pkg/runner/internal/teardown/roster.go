@@ -1,0 +1,88 @@
+package teardown
+
+import (
+	"slices"
+	"syscall"
+	"time"
+
+	"github.com/cgrun/cgrun/internal/proc"
+	"github.com/cgrun/cgrun/internal/units"
+	"github.com/cgrun/cgrun/pkg/report"
+)
+
+const (
+	// maxNamed bounds the report's lists of processes.
+	maxNamed = 64
+	// namingTime bounds the wait for command lines.
+	namingTime = 100 * time.Millisecond
+)
+
+// Roster records which processes a teardown signalled, for the report alone.
+// The zero value is ready.
+type Roster struct {
+	// last is the last signal sent to each number.
+	last  map[int]syscall.Signal
+	named []report.Process
+}
+
+// Add records that sig is about to be sent. A dead process has no command line,
+// so this comes first.
+func (r *Roster) Add(pids []int, sig syscall.Signal) {
+	if r.last == nil {
+		r.last = make(map[int]syscall.Signal, len(pids))
+	}
+	var unnamed []int
+	for _, pid := range pids {
+		if _, known := r.last[pid]; !known && len(r.named)+len(unnamed) < maxNamed {
+			unnamed = append(unnamed, pid)
+		}
+		r.last[pid] = sig
+	}
+	r.named = append(r.named, name(unnamed)...)
+}
+
+// Into lists the killed and the survivors.
+func (r *Roster) Into(c *report.Cleanup, survivors []int) {
+	slices.Sort(survivors)
+	survivors = slices.Compact(survivors)
+	for _, pid := range survivors {
+		delete(r.last, pid)
+	}
+	c.Killed, c.KilledTotal = []report.Process{}, len(r.last)
+	for _, process := range r.named {
+		if sig, killed := r.last[process.PID]; killed {
+			process.Signal = units.SignalName(sig)
+			c.Killed = append(c.Killed, process)
+		}
+	}
+	c.Survivors, c.SurvivorsTotal = name(survivors[:min(len(survivors), maxNamed)]), len(survivors)
+}
+
+// name reads command lines from another goroutine: that needs a lock on the
+// process's memory, which one stuck in the kernel may hold for ever.
+func name(pids []int) []report.Process {
+	named := make([]report.Process, len(pids))
+	if len(pids) == 0 {
+		return named
+	}
+	lines := make(chan string, len(pids))
+	go func() {
+		for _, pid := range pids {
+			lines <- proc.Command(pid)
+		}
+	}()
+	late := time.After(namingTime)
+	for i, pid := range pids {
+		named[i].PID = pid
+		if late != nil {
+			select {
+			case named[i].Command = <-lines:
+				continue
+			case <-late:
+				late = nil
+			}
+		}
+		named[i].Command = proc.Name(pid)
+	}
+	return named
+}

@@ -1,0 +1,176 @@
+package runner
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/cgrun/cgrun/internal/fdpass"
+	"github.com/cgrun/cgrun/pkg/reap"
+	"github.com/cgrun/cgrun/pkg/runner/internal/protocol"
+	"github.com/cgrun/cgrun/pkg/scope"
+)
+
+// launch leaves every command at its gate, owned by both parties. After an
+// error nothing has run.
+func (p *Process) launch() (err error) {
+	if err := p.openDestination(); err != nil {
+		return err
+	}
+	if err := p.resolve(); err != nil {
+		return err
+	}
+	if p.streams, err = openStreams(p.spec, p); err != nil {
+		return err
+	}
+	if p.placement != nil && p.placement.Backend == scope.Direct {
+		if p.scope, err = p.placement.Create(); err != nil {
+			p.placement = nil
+			if err := p.unlessWaived(err); err != nil {
+				return err
+			}
+		}
+	}
+	var reaper *reap.Reaper
+	if p.spec.Subreaper {
+		if reaper, err = reap.Start(); err != nil {
+			return err
+		}
+	}
+	err = p.startSupervisor(p.scope != nil)
+	// Seccomp may forbid clone3, and some kernels kill a child cloned out of a
+	// cgroup that was once killed. The supervisor can migrate instead, slowly.
+	if p.scope != nil && (errors.Is(err, unix.ENOSYS) || errors.Is(err, unix.EPERM) || errors.Is(err, errLostEarly)) {
+		err = p.startSupervisor(false)
+	}
+	if reaper != nil {
+		p.startReaping(reaper)
+	}
+	if err != nil {
+		return err
+	}
+	return p.adoptGroups()
+}
+
+// startReaping signals nothing: an orphan here need not be the run's.
+func (p *Process) startReaping(reaper *reap.Reaper) {
+	if p.link != nil {
+		// At worst the reaper takes the status, which only explains a loss.
+		_ = reaper.Spare(p.link.pid)
+	}
+	ctx, cancel := context.WithCancel(context.Background())
+	done := make(chan error)
+	go func() { done <- reaper.Run(ctx) }()
+	p.stopReaping = func() {
+		cancel()
+		<-done
+		_ = reaper.Close()
+	}
+}
+
+var errLostEarly = errors.New("the supervisor was lost before the command started")
+
+// startSupervisor returns once a supervisor is in the scope.
+func (p *Process) startSupervisor(bornInside bool) error {
+	conn, peer, err := fdpass.Pair[protocol.Request, protocol.Event]()
+	if err != nil {
+		return err
+	}
+	l := &link{conn: conn}
+	var birthplace *scope.Cgroup
+	if bornInside {
+		birthplace = p.scope.Supervisor
+	}
+	// The plan is on its way first, so that a supervisor which outlives this
+	// process from its first moment still knows what to clear away.
+	plan, files := p.plan(!bornInside)
+	sent := make(chan error, 1)
+	go func() { sent <- conn.SendBy(p.clock.current().force, protocol.Request{Plan: plan}, files...) }()
+	err = l.spawn(p.spec.ID, peer, birthplace)
+	_ = peer.Close()
+	sendErr := <-sent
+	if err != nil {
+		l.close()
+		return err
+	}
+	p.setLink(l)
+	if sendErr != nil && !errors.Is(sendErr, unix.EPIPE) && !errors.Is(sendErr, unix.ECONNRESET) {
+		return fmt.Errorf("cannot brief the supervisor: %w", sendErr)
+	}
+
+	event, scopeFiles, err := p.expect(func(event protocol.Event) bool { return event.Placed != nil })
+	if err == nil && event.Placed.Scope != nil {
+		p.scope, err = scope.Import(*event.Placed.Scope, scopeFiles)
+	}
+	return err
+}
+
+func (p *Process) setLink(l *link) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.link != nil {
+		p.link.close()
+	}
+	p.link = l
+	p.clock.change(func() { p.clock.interrupt = l.conn.SetDeadline })
+	p.sendStop()
+}
+
+// adoptGroups takes the controller's own copy of each group's pidfd.
+func (p *Process) adoptGroups() error {
+	event, files, err := p.expect(func(event protocol.Event) bool { return event.Ready != nil })
+	if err != nil {
+		return err
+	}
+	defer fdpass.CloseAll(files)
+	if len(files) != len(event.Ready.Groups) || len(files) < len(p.spec.commands()) {
+		return errors.New("the supervisor did not send a pidfd for every group")
+	}
+	p.result.Limits = event.Ready.Limits
+	for i, group := range event.Ready.Groups {
+		if err := p.owner.Adopt(group, files[i]); err != nil {
+			return fmt.Errorf("cannot own the command: %w", err)
+		}
+		p.groups = append(p.groups, group)
+	}
+	return nil
+}
+
+// expect receives the next step of the launch.
+func (p *Process) expect(wanted func(protocol.Event) bool) (protocol.Event, []*os.File, error) {
+	event, files, err := p.link.conn.Receive()
+	switch {
+	case errors.Is(err, io.EOF):
+		ctx, cancel := context.WithTimeout(context.Background(), p.clock.allow(forceTime))
+		defer cancel()
+		err = fmt.Errorf("%w: %s", errLostEarly, p.link.obituary(ctx))
+	case errors.Is(err, os.ErrDeadlineExceeded):
+		err = errors.New("the supervisor did not start the command in time")
+	case err != nil:
+		err = fmt.Errorf("cannot hear the supervisor: %w", err)
+	case event.Refused != nil:
+		err = event.Refused
+	case !wanted(event):
+		err = errors.New("the supervisor spoke out of turn")
+	default:
+		return event, files, nil
+	}
+	fdpass.CloseAll(files)
+	return event, nil, err
+}
+
+// release lets the commands run, and starts the clocks with the supervisor's.
+func (p *Process) release() {
+	if p.spec.Timeout > 0 {
+		p.deadline = time.Now().Add(p.spec.Timeout)
+	}
+	p.clock.shorten(p.spec.outerTimeout())
+	p.clock.change(func() { p.clock.launch = bound{} })
+	// A supervisor that does not get this is found out by what it does not say.
+	_ = p.link.conn.SendBy(time.Now(), protocol.Request{Release: true})
+}

@@ -1,0 +1,105 @@
+package runner
+
+import (
+	"context"
+	"fmt"
+	"os"
+	"strings"
+	"syscall"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/cgrun/cgrun/internal/fdpass"
+	"github.com/cgrun/cgrun/internal/pidfd"
+	"github.com/cgrun/cgrun/internal/reexec"
+	"github.com/cgrun/cgrun/internal/units"
+	"github.com/cgrun/cgrun/pkg/runner/internal/protocol"
+	"github.com/cgrun/cgrun/pkg/scope"
+)
+
+// link is the controller's hold on its supervisor.
+type link struct {
+	conn    *fdpass.Conn[protocol.Request, protocol.Event]
+	process *pidfd.Handle
+	pid     int
+	// log is the supervisor's stderr: a file in memory, which never blocks it
+	// and never mixes with the command's output.
+	log *os.File
+}
+
+// spawn starts a supervisor on the socket peer, born in cgroup if that is set.
+func (l *link) spawn(id string, peer *os.File, cgroup *scope.Cgroup) error {
+	null, err := os.OpenFile(os.DevNull, os.O_RDWR, 0)
+	if err != nil {
+		return err
+	}
+	defer null.Close()
+	log, err := unix.MemfdCreate("supervisor log", unix.MFD_CLOEXEC)
+	if err != nil {
+		return os.NewSyscallError("memfd_create", err)
+	}
+	l.log = os.NewFile(uintptr(log), "supervisor log")
+
+	fd := -1
+	attr := &syscall.SysProcAttr{Setsid: true, PidFD: &fd}
+	if cgroup != nil {
+		attr.UseCgroupFD, attr.CgroupFD = true, int(cgroup.Dir().Fd())
+	}
+	l.pid, err = syscall.ForkExec(reexec.Path, []string{protocol.Role, id}, &syscall.ProcAttr{
+		Env: reexec.Environ(), Files: []uintptr{null.Fd(), null.Fd(), uintptr(log), peer.Fd()}, Sys: attr,
+	})
+	if err == nil {
+		l.process, err = pidfd.New(fd)
+	}
+	if err != nil {
+		return fmt.Errorf("cannot start the supervisor: %w", err)
+	}
+	return nil
+}
+
+// await reaps the supervisor, which must exit by the time ctx ends, and says how
+// it ended. Another part of the program may have taken the status.
+func (l *link) await(ctx context.Context) (how string, exited bool) {
+	if l.process.Wait(ctx) != nil {
+		return "it does not end", false
+	}
+	switch status, reaped, _ := l.process.Reap(); {
+	case !reaped:
+		return "it ended", true
+	case status.Signaled():
+		return "it was killed by " + units.SignalName(status.Signal()), true
+	default:
+		return fmt.Sprintf("it exited with status %d", status.ExitStatus()), true
+	}
+}
+
+// kill is await for a supervisor that will not leave by itself.
+func (l *link) kill(ctx context.Context) string {
+	_ = l.process.Signal(unix.SIGKILL)
+	how, _ := l.await(ctx)
+	return how
+}
+
+// lastWords returns the start of what the supervisor printed, if anything.
+func (l *link) lastWords() string {
+	words := make([]byte, 512)
+	n, _ := l.log.ReadAt(words, 0)
+	return strings.Join(strings.Fields(string(words[:n])), " ")
+}
+
+// obituary says how the supervisor ended, and what it said first.
+func (l *link) obituary(ctx context.Context) string {
+	how := l.kill(ctx)
+	if words := l.lastWords(); words != "" {
+		return how + ": " + words
+	}
+	return how
+}
+
+func (l *link) close() {
+	_ = l.conn.Close()
+	_ = l.log.Close()
+	if l.process != nil {
+		_ = l.process.Close()
+	}
+}
