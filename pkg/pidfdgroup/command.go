@@ -25,6 +25,9 @@ type Command struct {
 	Files map[int]*os.File
 	// Terminal, if set, becomes the session's controlling terminal.
 	Terminal *os.File
+	// JobControl lets SIGTSTP stop a group that has a Terminal, as under a
+	// shell. It takes two idle processes, until [Owner.Unanchor].
+	JobControl bool
 	// Cgroup, if set, is the cgroup v2 directory that the leader is born in.
 	Cgroup *os.File
 	// Credential, if set, replaces the user, the group and the other groups.

@@ -16,8 +16,9 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// A message is all that a gate says: a step's index or one of the events below.
-type message struct{ step, errno int32 }
+// A message is all that a gate says: a step's index or one of the events below,
+// and the PID of its anchor.
+type message struct{ step, errno, anchor int32 }
 
 const (
 	eventWaiting = -1 - iota
@@ -63,12 +64,27 @@ func (s *script) fork(cgroup int) (pid, pidfd int, err error) {
 	if err := unix.PthreadSigmask(unix.SIG_SETMASK, &all, &old); err != nil {
 		return 0, 0, err
 	}
-	child, errno := s.clone(&call)
+	child := s.clone(&call)
 	_ = unix.PthreadSigmask(unix.SIG_SETMASK, &old, nil)
-	if errno != 0 {
-		return 0, 0, errno
+	if child < 0 {
+		return 0, 0, syscall.Errno(-child)
 	}
-	return int(child), int(*fd), nil
+	return child, int(*fd), nil
+}
+
+// sys makes a system call and returns its result, or the negated errno. With
+// one result the callers' frames stay small enough for nosplit even when built
+// for a debugger.
+//
+//go:nosplit
+//go:norace
+//go:nocheckptr
+func sys(trap, a, b, c, d uintptr) int {
+	result, _, errno := syscall.RawSyscall6(trap, a, b, c, d, 0, 0)
+	if errno != 0 {
+		return -int(errno)
+	}
+	return int(result)
 }
 
 // clone returns only in the parent.
@@ -76,10 +92,10 @@ func (s *script) fork(cgroup int) (pid, pidfd int, err error) {
 //go:nosplit
 //go:norace
 //go:nocheckptr
-func (s *script) clone(call *step) (uintptr, syscall.Errno) {
-	pid, _, errno := syscall.RawSyscall6(call.trap, call.args[0], call.args[1], call.args[2], 0, 0, 0)
-	if errno != 0 || pid != 0 {
-		return pid, errno
+func (s *script) clone(call *step) int {
+	pid := sys(call.trap, call.args[0], call.args[1], call.args[2], 0)
+	if pid != 0 {
+		return pid
 	}
 	status := uintptr(statusRefused)
 	if s.prepare() && s.wait() {
@@ -87,7 +103,7 @@ func (s *script) clone(call *step) (uintptr, syscall.Errno) {
 	}
 	s.say()
 	for {
-		_, _, _ = syscall.RawSyscall6(unix.SYS_EXIT_GROUP, status, 0, 0, 0, 0, 0)
+		sys(unix.SYS_EXIT_GROUP, status, 0, 0, 0)
 	}
 }
 
@@ -95,7 +111,7 @@ func (s *script) clone(call *step) (uintptr, syscall.Errno) {
 //go:norace
 //go:nocheckptr
 func (s *script) say() {
-	_, _, _ = syscall.RawSyscall6(unix.SYS_SENDTO, s.socket, uintptr(unsafe.Pointer(&s.message)), messageSize, unix.MSG_NOSIGNAL, 0, 0)
+	sys(unix.SYS_SENDTO, s.socket, uintptr(unsafe.Pointer(&s.message)), messageSize, unix.MSG_NOSIGNAL)
 }
 
 //go:nosplit
@@ -103,9 +119,12 @@ func (s *script) say() {
 //go:nocheckptr
 func (s *script) prepare() bool {
 	for i := range s.steps {
+		if i > 0 && i == s.anchor.before {
+			s.message.anchor = s.anchor.fork()
+		}
 		next := &s.steps[i]
-		if _, _, errno := syscall.RawSyscall6(next.trap, next.args[0], next.args[1], next.args[2], next.args[3], 0, 0); errno != 0 {
-			s.message.step, s.message.errno = int32(i), int32(errno)
+		if result := sys(next.trap, next.args[0], next.args[1], next.args[2], next.args[3]); result < 0 {
+			s.message.step, s.message.errno = int32(i), int32(-result)
 			return false
 		}
 	}
@@ -122,12 +141,12 @@ func (s *script) prepare() bool {
 //go:nocheckptr
 func (s *script) wait() bool {
 	s.poll.Fd, s.poll.Events = int32(s.socket), unix.POLLIN
-	ready, _, _ := syscall.RawSyscall6(unix.SYS_PPOLL, uintptr(unsafe.Pointer(&s.poll)), 1, uintptr(unsafe.Pointer(&s.timeout)), 0, 0, 0)
+	ready := sys(unix.SYS_PPOLL, uintptr(unsafe.Pointer(&s.poll)), 1, uintptr(unsafe.Pointer(&s.timeout)), 0)
 	if ready != 1 {
 		s.message.step = eventTimedOut
 		return false
 	}
-	n, _, _ := syscall.RawSyscall6(unix.SYS_READ, s.socket, uintptr(unsafe.Pointer(&s.word)), 1, 0, 0, 0)
+	n := sys(unix.SYS_READ, s.socket, uintptr(unsafe.Pointer(&s.word)), 1, 0)
 	s.message.step = eventAbandoned
 	return n == 1 && s.word == releaseWord
 }
@@ -138,18 +157,18 @@ func (s *script) wait() bool {
 //go:norace
 //go:nocheckptr
 func (s *script) exec() uintptr {
-	_, _, _ = syscall.RawSyscall6(unix.SYS_RT_SIGPROCMASK, unix.SIG_SETMASK, uintptr(unsafe.Pointer(&s.blocked)), 0, sigsetSize, 0, 0)
+	sys(unix.SYS_RT_SIGPROCMASK, unix.SIG_SETMASK, uintptr(unsafe.Pointer(&s.blocked)), 0, sigsetSize)
 	s.message.step, s.message.errno = eventExecFailed, int32(unix.ENOENT)
 	for _, path := range s.programs {
-		_, _, errno := syscall.RawSyscall6(unix.SYS_EXECVE, path, s.argv, s.envp, 0, 0, 0)
+		errno := syscall.Errno(-sys(unix.SYS_EXECVE, path, s.argv, s.envp, 0))
 		if errno == unix.ENOEXEC && s.isText(path) {
 			s.shellArgv[1] = path
-			_, _, _ = syscall.RawSyscall6(unix.SYS_EXECVE, s.shell, uintptr(unsafe.Pointer(&s.shellArgv[0])), s.envp, 0, 0, 0)
+			sys(unix.SYS_EXECVE, s.shell, uintptr(unsafe.Pointer(&s.shellArgv[0])), s.envp, 0)
 		}
 		if s.searching {
 			// As in a shell, what cannot be seen is not found, even if it is a
 			// directory of PATH that this user may not enter.
-			if _, _, hidden := syscall.RawSyscall6(unix.SYS_FACCESSAT, workingDirectory, path, unix.F_OK, 0, 0, 0); hidden != 0 {
+			if sys(unix.SYS_FACCESSAT, workingDirectory, path, unix.F_OK, 0) < 0 {
 				continue
 			}
 		}
@@ -174,12 +193,12 @@ const workingDirectory = ^uintptr(-unix.AT_FDCWD - 1)
 //go:norace
 //go:nocheckptr
 func (s *script) isText(path uintptr) bool {
-	fd, _, _ := syscall.RawSyscall6(unix.SYS_OPENAT, workingDirectory, path, unix.O_RDONLY|unix.O_CLOEXEC, 0, 0, 0)
-	n, _, errno := syscall.RawSyscall6(unix.SYS_READ, fd, uintptr(unsafe.Pointer(&s.head)), uintptr(len(s.head)), 0, 0, 0)
-	if errno != 0 {
+	fd := sys(unix.SYS_OPENAT, workingDirectory, path, unix.O_RDONLY|unix.O_CLOEXEC, 0)
+	n := sys(unix.SYS_READ, uintptr(fd), uintptr(unsafe.Pointer(&s.head)), uintptr(len(s.head)), 0)
+	if n < 0 {
 		return false
 	}
-	for i := uintptr(0); i < n && s.head[i] != '\n'; i++ {
+	for i := 0; i < n && s.head[i] != '\n'; i++ {
 		if s.head[i] == 0 {
 			return false
 		}

@@ -26,6 +26,7 @@ type gate struct {
 	pid     int
 	leader  *pidfd.Handle
 	program string
+	anchor  *anchor
 }
 
 // startGate returns once the gate is prepared and waiting.
@@ -37,11 +38,15 @@ func startGate(c *Command) (*gate, error) {
 		return forkGate(c, -1, -1)
 	}
 	cgroup := int(c.Cgroup.Fd())
-	g, err := forkGate(c, cgroup, -1)
-	// Seccomp may forbid clone3, and some kernels kill a child cloned out of a
-	// cgroup that was once killed. Nothing has run, so the gate may migrate.
-	if !errors.Is(err, unix.ENOSYS) && !errors.Is(err, unix.EPERM) && !errors.Is(err, errGateDied) {
-		return g, err
+	// A gate with an anchor migrates after forking it, so that the cgroup is
+	// not charged for it.
+	if !c.anchored() {
+		g, err := forkGate(c, cgroup, -1)
+		// Seccomp may forbid clone3, and some kernels kill a child cloned out of a
+		// cgroup that was once killed. Nothing has run, so the gate may migrate.
+		if !errors.Is(err, unix.ENOSYS) && !errors.Is(err, unix.EPERM) && !errors.Is(err, errGateDied) {
+			return g, err
+		}
 	}
 	procs, err := unix.Openat(cgroup, "cgroup.procs", unix.O_WRONLY|unix.O_CLOEXEC, 0)
 	if err != nil {
@@ -57,7 +62,11 @@ func forkGate(c *Command, cgroup, procs int) (*gate, error) {
 		return nil, os.NewSyscallError("socketpair", err)
 	}
 	g := &gate{socket: os.NewFile(uintptr(ends[0]), "gate"), program: c.program()}
-	s := newScript(c, ends[1], procs)
+	var anchorEnd int
+	if g.anchor, anchorEnd = newAnchor(c); g.anchor != nil {
+		defer unix.Close(anchorEnd)
+	}
+	s := newScript(c, ends[1], procs, anchorEnd)
 	var fd int
 	g.pid, fd, err = s.fork(cgroup)
 	s.pins.Unpin()
@@ -67,12 +76,14 @@ func forkGate(c *Command, cgroup, procs int) (*gate, error) {
 	}
 	if err != nil {
 		_ = g.socket.Close()
+		_ = g.anchor.dismiss(context.Background()) // It has no process to wait for.
 		return nil, fmt.Errorf("cannot start a process: %w", err)
 	}
 
 	ctx, cancel := context.WithTimeout(context.Background(), GateTimeout)
 	defer cancel()
 	said, err := g.receive(ctx)
+	g.anchor.adopt(int(said.anchor))
 	switch {
 	case errors.Is(err, io.EOF):
 		err = errGateDied
@@ -97,8 +108,9 @@ func (g *gate) receive(ctx context.Context) (message, error) {
 		err = ctx.Err()
 	}
 	return message{
-		step:  int32(binary.NativeEndian.Uint32(data[:])),
-		errno: int32(binary.NativeEndian.Uint32(data[4:])),
+		step:   int32(binary.NativeEndian.Uint32(data[:])),
+		errno:  int32(binary.NativeEndian.Uint32(data[4:])),
+		anchor: int32(binary.NativeEndian.Uint32(data[8:])),
 	}, err
 }
 
@@ -132,4 +144,5 @@ func (g *gate) abort() {
 		_, _, _ = g.leader.Reap()
 	}
 	_ = g.leader.Close()
+	_ = g.anchor.dismiss(ctx)
 }

@@ -7,6 +7,7 @@ import (
 	"os"
 	"sync"
 	"syscall"
+	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -35,7 +36,8 @@ type entry struct {
 	leader      *pidfd.Handle
 	unsupported bool
 	// gate is nil once released, and for an adopted group.
-	gate *gate
+	gate   *gate
+	anchor *anchor
 }
 
 // Start returns a group whose leader waits at the gate. On failure nothing has
@@ -54,7 +56,7 @@ func (o *Owner) Start(c Command) (Group, error) {
 		err = fmt.Errorf("%w: /proc does not describe the gate %d", ErrNotOwned, g.pid)
 	}
 	if err == nil {
-		err = o.own(group, &entry{leader: g.leader, gate: g})
+		err = o.own(group, &entry{leader: g.leader, gate: g, anchor: g.anchor})
 	}
 	if err != nil {
 		g.abort()
@@ -223,11 +225,14 @@ func (o *Owner) Export(group Group) (file *os.File, err error) {
 func (o *Owner) Close() error {
 	o.mu.Lock()
 	defer o.mu.Unlock()
+	ctx, cancel := context.WithTimeout(context.Background(), time.Second)
+	defer cancel()
 	var errs []error
 	for _, e := range o.entries {
 		if e.gate != nil {
 			e.gate.abort()
 		}
+		errs = append(errs, e.anchor.dismiss(ctx))
 		errs = append(errs, e.leader.Close())
 	}
 	o.entries = nil

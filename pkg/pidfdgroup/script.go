@@ -30,6 +30,8 @@ type script struct {
 	shell     uintptr
 	shellArgv []uintptr
 
+	anchor anchorScript
+
 	// The gate's only variables.
 	poll    unix.PollFd
 	word    byte
@@ -89,16 +91,20 @@ func (c *Command) check() error {
 }
 
 // newScript plans a gate that talks on socket. If procs is not -1, the gate
-// first moves itself by writing to that cgroup.procs. The caller unpins.
-func newScript(c *Command, socket, procs int) *script {
+// moves itself by writing to that cgroup.procs; if anchor is not -1, it first
+// forks an anchor that waits on that pipe. The caller unpins.
+func newScript(c *Command, socket, procs, anchor int) *script {
 	s := &script{timeout: unix.NsecToTimespec(GateTimeout.Nanoseconds()), blocked: c.Signals.Blocked}
-	s.socket = uintptr(s.moveSocket(c, socket, procs))
-	if procs >= 0 {
-		s.add("join the cgroup", unix.SYS_WRITE, uintptr(procs), s.cString("0"), 1)
-	}
+	s.socket = uintptr(s.moveSocket(c, socket, procs, anchor))
 	s.add("start a session", unix.SYS_SETSID)
 	if c.Terminal != nil {
 		s.add("take the terminal", unix.SYS_IOCTL, c.Terminal.Fd(), unix.TIOCSCTTY, 0)
+	}
+	if anchor >= 0 {
+		s.planAnchor(anchor, int(c.Terminal.Fd()))
+	}
+	if procs >= 0 {
+		s.add("join the cgroup", unix.SYS_WRITE, uintptr(procs), s.cString("0"), 1)
 	}
 	s.placeFiles(c)
 	s.setSignals(c.Signals.Ignored)
@@ -143,9 +149,9 @@ func claim(busy map[int]bool, start int) int {
 }
 
 // moveSocket puts the socket on a number that the command does not want.
-func (s *script) moveSocket(c *Command, socket, procs int) int {
+func (s *script) moveSocket(c *Command, socket, procs, anchor int) int {
 	busy := c.busy()
-	busy[socket], busy[procs] = true, true
+	busy[socket], busy[procs], busy[anchor] = true, true, true
 	moved := claim(busy, 0)
 	s.add("move the gate's socket", unix.SYS_DUP3, uintptr(socket), uintptr(moved), unix.O_CLOEXEC)
 	return moved
@@ -169,7 +175,11 @@ func (s *script) placeFiles(c *Command) {
 	}
 	// Close-on-exec is not enough: a waiting gate would hold its owner's end of
 	// the socket, and never see end of file.
-	kept := append(targets, int(s.socket), math.MaxInt32)
+	s.closeAllBut(append(targets, int(s.socket))...)
+}
+
+func (s *script) closeAllBut(kept ...int) {
+	kept = append(kept, math.MaxInt32)
 	slices.Sort(kept)
 	first := 0
 	for _, fd := range kept {
