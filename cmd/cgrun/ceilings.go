@@ -1,0 +1,78 @@
+package main
+
+import (
+	"bytes"
+	"fmt"
+	"os"
+	"path/filepath"
+
+	"github.com/spf13/cobra"
+
+	"github.com/cgrun/cgrun/internal/textfile"
+)
+
+func (l *launch) ceilingOptions() []option {
+	ceiling := func(name, arg, help string, words ...string) option {
+		return option{name: name, arg: arg, help: help,
+			set:      func(value string) error { return l.spec.Scope.Limits.Set(name, value) },
+			complete: cobra.FixedCompletions(words, cobra.ShellCompDirectiveNoFileComp),
+		}
+	}
+	return []option{
+		ceiling("memory", "SIZE", "the most memory for the whole tree, with no swap unless --swap allows it"),
+		ceiling("memory-high", "SIZE", "slow the tree down above this much memory"),
+		ceiling("swap", "SIZE", "the most swap"),
+		ceiling("cpus", "N", "the most CPU, in processors, such as 1.5"),
+		ceiling("cpuset", "LIST", "the processors that it may use, such as 0-3,8"),
+		ceiling("pids", "N", "the most processes and threads"),
+		ceiling("oom", "kill|continue", "whether one OOM kill ends the whole run (default: kill)", "kill", "continue"),
+		{name: "resources", arg: "FILE", help: "limits as an OCI LinuxResources document, under the flags above",
+			set: l.readResources, resolve: besideFile, early: true},
+	}
+}
+
+// besideFile finds a relative path beside the file that has it, and so never in
+// the working directory, which a command could have written.
+func besideFile(value, file string) string {
+	if value = expandHome(value); filepath.IsAbs(value) {
+		return value
+	}
+	return filepath.Join(filepath.Dir(file), value)
+}
+
+func (l *launch) readResources(file string) error {
+	f, err := os.Open(file)
+	if err != nil {
+		return err
+	}
+	document, err := textfile.Read(f, file)
+	if err != nil {
+		return err
+	}
+	if err := l.spec.Scope.Limits.ReadResources(bytes.NewReader(document)); err != nil {
+		return fmt.Errorf("%s: %w", file, err)
+	}
+	return nil
+}
+
+// setProperty is -p. The properties that say when and how a unit stops are
+// other names for cgrun's own settings.
+func (l *launch) setProperty(assignment string) error {
+	s := &l.spec
+	s.Scope.SendSIGHUP = s.SendSIGHUP
+	stopping, err := s.Scope.SetProperty(assignment)
+	if err != nil {
+		return err
+	}
+	s.SendSIGHUP = s.Scope.SendSIGHUP
+	if stopping.Timeout != nil {
+		s.Timeout = limit(*stopping.Timeout)
+	}
+	if stopping.Grace != nil {
+		s.Grace = wait(*stopping.Grace)
+	}
+	if stopping.Signal != 0 {
+		s.StopSignal = stopping.Signal
+	}
+	return nil
+}

@@ -1,0 +1,91 @@
+package main
+
+import (
+	"context"
+	"os"
+	"os/signal"
+	"runtime"
+	"syscall"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/cgrun/cgrun/pkg/runner"
+)
+
+// foreground runs the command and stands in for it: signals go on to it, and
+// its end becomes cgrun's.
+func (l *launch) foreground() error {
+	// Signals are caught before the launch, and wait here for the command.
+	catchBrokenPipes()
+	l.signals = make(chan os.Signal, 16)
+	for _, sig := range []os.Signal{syscall.SIGINT, syscall.SIGQUIT, syscall.SIGHUP, syscall.SIGUSR1, syscall.SIGUSR2} {
+		// To catch an ignored signal would give the command its default
+		// action, which breaks nohup.
+		if !signal.Ignored(sig) {
+			signal.Notify(l.signals, sig)
+		}
+	}
+	// TERM has a channel of its own, which no other signal can fill.
+	ctx, stopCatching := signal.NotifyContext(context.Background(), syscall.SIGTERM)
+	defer stopCatching()
+	l.terminated = ctx.Done()
+
+	// This process has no other children, and as a PID 1 it must reap strangers.
+	l.spec.Subreaper = true
+	result := l.supervise(ctx)
+	err := l.finish(result)
+	if err == exitStatus(128+syscall.SIGINT) && result.Signal == "SIGINT" && ctx.Err() == nil { //nolint:errorlint // finish never wraps.
+		dieOfInterrupt()
+	}
+	return err
+}
+
+func (l *launch) supervise(ctx context.Context) *runner.Result {
+	p, err := runner.Start(ctx, l.spec)
+	if err != nil {
+		return p.Wait()
+	}
+	// A pipe's other end sees end of file when the command closes its copy.
+	for _, f := range l.inherited {
+		_ = f.Close()
+	}
+	defer followTerminal(p)()
+	ended := make(chan *runner.Result, 1)
+	go func() { ended <- p.Wait() }()
+	for {
+		select {
+		case result := <-ended:
+			return result
+		case sig := <-l.signals:
+			forward(p, sig)
+		}
+	}
+}
+
+// forward drops errors: they mean that the command has just ended.
+func forward(p *runner.Process, sig os.Signal) {
+	switch number, _ := sig.(syscall.Signal); number {
+	case syscall.SIGUSR1, syscall.SIGUSR2:
+		_ = p.SignalLeader(number)
+	default:
+		_ = p.Signal(number)
+	}
+}
+
+// catchBrokenPipes makes a write to a closed stdout or stderr fail, where Go
+// would end the process. To ignore the signal would reach the command too.
+func catchBrokenPipes() {
+	signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE)
+}
+
+// dieOfInterrupt ends cgrun as INT ended the command: a shell stops its loop
+// for that, but not for an exit with 130. It returns where INT cannot end this
+// process.
+func dieOfInterrupt() {
+	if os.Getpid() == 1 {
+		return
+	}
+	signal.Reset(syscall.SIGINT)
+	runtime.LockOSThread()
+	_ = unix.Tgkill(os.Getpid(), unix.Gettid(), syscall.SIGINT)
+}

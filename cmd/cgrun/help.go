@@ -1,0 +1,97 @@
+package main
+
+import (
+	"fmt"
+	"strings"
+
+	"github.com/spf13/cobra"
+)
+
+const runDescription = `Run a command so that, when cgrun returns, nothing the command started is left.
+Three independent layers of evidence say so: its process groups, a subreaper and
+its cgroup. Where cgrun cannot show it, it says so and fails.
+
+Flags end at the command, and "run" may be left out before a flag or "--".
+Durations are like 1.5, 90s, 2m30s or "1h 30min", and sizes like 512M or 1.5G.
+
+Exit status:
+  the command's, or 128+n  it ended or was stopped, and nothing is left
+  123                      cleanup is not clean; this overrides all others
+  124                      cgrun ended it at a time or output limit
+  125                      cgrun refused or failed
+  126, 127                 the command could not be executed, or was not found`
+
+const runExamples = `  # Leave nothing behind
+  cgrun -- make test
+  cgrun -v --timeout 10min --report run.json -- go test ./...
+
+  # Limit the whole tree
+  cgrun --memory 2G --cpus 1.5 --pids 500 -- npm run build
+  cgrun --scope -p MemoryMax=50% -p CPUQuota=150% -- make
+
+  # Get the result as data
+  cgrun --json --capture 64K --idle-timeout 2min -- ./build.sh
+  sudo cgrun --profile query --uid nobody -- /usr/libexec/helper status
+
+  # Keep a server for just as long as its test
+  cgrun --profile fixture --sidecar '["redis-server"]' -- pytest
+
+  # Confine a coding agent
+  cgrun --sandbox --allow-host api.example.com -- my-agent
+
+  # Run in the background
+  cgrun --detach --wait-all -- ./start-server.sh`
+
+// runHelp is the help of run, and of cgrun itself, which adds the subcommands.
+func runHelp(cmd *cobra.Command) string {
+	var b strings.Builder
+	b.WriteString("Usage: cgrun [run] [flags] [--] COMMAND [ARG...]\n")
+	if cmd.HasSubCommands() {
+		b.WriteString("       cgrun SUBCOMMAND [--help]\n       cgrun --version\n")
+	}
+	fmt.Fprintf(&b, "\n%s\n\nExamples:\n%s\n", cmd.Long, cmd.Example)
+	if cmd.HasSubCommands() {
+		b.WriteString("\nSubcommands:\n")
+		for _, sub := range cmd.Commands() {
+			if sub.IsAvailableCommand() {
+				fmt.Fprintf(&b, "  %-12s%s\n", sub.Name(), sub.Short)
+			}
+		}
+	}
+	for _, t := range new(launch).topics() {
+		fmt.Fprintf(&b, "\n%s:\n", t.title)
+		for _, o := range t.options {
+			if o.help != "" {
+				b.WriteString(o.helpEntry())
+			}
+		}
+	}
+	return b.String()
+}
+
+// helpEntry is a flag and, wrapped beside it, its help.
+func (o option) helpEntry() string {
+	const indent, width = 30, 80
+	line := "      --" + o.name
+	if o.short != "" {
+		line = "  -" + o.short + ", --" + o.name
+	}
+	if o.arg != "" {
+		line += " " + o.arg
+	}
+	words := strings.Fields(o.help)
+	if o.standard != "" {
+		words = append(words, "(default: "+o.standard+")")
+	}
+	if o.repeat {
+		words = append(words, "(repeatable)")
+	}
+	var done string
+	for i, word := range words {
+		if i == 0 && len(line) >= indent || len(line)+1+len(word) > width {
+			done, line = done+line+"\n", ""
+		}
+		line = fmt.Sprintf("%-*s %s", indent, line, word)
+	}
+	return done + line + "\n"
+}

@@ -1,0 +1,16 @@
+//go:build !manpages
+
+// Cgrun runs a command so that, when it returns, nothing the command started
+// is left, and shows why that is true. See "cgrun --help".
+package main
+
+import (
+	"os"
+
+	"github.com/cgrun/cgrun/pkg/runner"
+)
+
+func main() {
+	runner.Init()
+	os.Exit(execute(os.Args[1:]))
+}

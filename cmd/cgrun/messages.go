@@ -1,0 +1,197 @@
+package main
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/cgrun/cgrun/internal/units"
+	"github.com/cgrun/cgrun/pkg/report"
+)
+
+// notices are what cgrun says by default: nothing, unless it ended the run,
+// killed something or failed.
+func notices(r *report.Report) []string {
+	var lines []string
+	why := intervention(r)
+	if r.Cleanup != nil && r.Cleanup.KilledTotal > 0 {
+		killed := "killed " + processes(r.Cleanup.Killed, r.Cleanup.KilledTotal, "leftover ", 3)
+		if why != "" {
+			why += "; " + killed
+		} else {
+			why = killed + "; --wait-all waits for leftovers, and with --detach they stay in the background"
+		}
+	}
+	if why != "" {
+		lines = append(lines, why)
+	}
+	return append(lines, failures(r)...)
+}
+
+// failures are what even --quiet does not hide.
+func failures(r *report.Report) []string {
+	var lines []string
+	if r.Error != nil {
+		lines = append(lines, r.Error.Error())
+	}
+	if kills := r.Usage.OOMKills; r.Outcome == report.OOM || kills != nil && *kills > 0 {
+		lines = append(lines, outOfMemory(r))
+	}
+	if c := r.Cleanup; c != nil && c.Verdict != report.Clean {
+		lines = append(lines, fmt.Sprintf("cleanup is %s: %s", c.Verdict, strings.Join(doubts(c), "; ")))
+	}
+	if r.Scratch != nil && r.Scratch.Kept {
+		lines = append(lines, "kept the scratch directory "+r.Scratch.Path)
+	}
+	for _, warning := range r.Warnings {
+		lines = append(lines, "warning: "+warning)
+	}
+	return lines
+}
+
+// intervention says why cgrun ended the run, if it did.
+func intervention(r *report.Report) string {
+	var why string
+	switch r.Outcome {
+	case report.Timeout:
+		why = "timed out" + figure(" after ", r.Limits.TimeoutSeconds, exactSeconds) + " (--timeout)"
+	case report.IdleTimeout:
+		why = "no output" + figure(" for ", r.Limits.IdleTimeoutSeconds, exactSeconds) + " (--idle-timeout)"
+	case report.CPULimit:
+		why = "reached the CPU time limit" + figure(" of ", r.Limits.CPUTimeSeconds, exactSeconds) + " (--cpu-time)"
+	case report.OutputLimit:
+		why = "reached the output limit (--capture)"
+	case report.Stopped:
+		why = "stopped on request"
+	default:
+		return ""
+	}
+	if end := ending(r.Status); end != "" {
+		why += "; the command " + end
+	}
+	return why
+}
+
+func ending(s report.Status) string {
+	switch {
+	case s.ExitCode != nil:
+		return fmt.Sprintf("exited with %d", *s.ExitCode)
+	case s.Signal != "":
+		return "died of " + s.Signal
+	}
+	return ""
+}
+
+func outOfMemory(r *report.Report) string {
+	line := "out of memory (OOM)" + figure(" at the limit of ", r.Limits.MemoryBytes, units.RoughSize)
+	if kills := r.Usage.OOMKills; kills != nil && *kills > 0 {
+		line += "; the kernel killed " + count(int(*kills), "")
+	}
+	return line
+}
+
+// doubts lists what stands between a cleanup and the verdict clean.
+func doubts(c *report.Cleanup) []string {
+	var all []string
+	if c.SurvivorsTotal > 0 {
+		all = append(all, processes(c.Survivors, c.SurvivorsTotal, "surviving ", 5))
+	}
+	for _, layer := range layers(c) {
+		if layer.State != report.Empty && layer.State != report.Waived {
+			all = append(all, layer.String())
+		}
+	}
+	if c.CaptureAbandoned {
+		all = append(all, "something still holds the output pipe")
+	}
+	all = append(all, c.Errors...)
+	if len(all) == 0 {
+		return []string{"every layer is empty, but not by the supervisor's evidence in time"}
+	}
+	return all
+}
+
+type namedLayer struct {
+	name string
+	report.Layer
+}
+
+func (l namedLayer) String() string {
+	if l.Error != "" {
+		return fmt.Sprintf("%s %s (%s)", l.name, l.State, l.Error)
+	}
+	return l.name + " " + string(l.State)
+}
+
+func layers(c *report.Cleanup) []namedLayer {
+	var all []namedLayer
+	for _, g := range c.Groups {
+		all = append(all, namedLayer{fmt.Sprintf("group %d", g.PID), g.Layer})
+	}
+	return append(all, namedLayer{"reaper", c.Reaper}, namedLayer{strings.TrimSpace("cgroup " + c.Cgroup.Unit), c.Cgroup.Layer})
+}
+
+// summary is what --verbose prints.
+func summary(r *report.Report) []string {
+	outcome := fmt.Sprintf("run %s: %s", r.ID, r.Outcome)
+	if end := ending(r.Status); end != "" {
+		outcome += "; the command " + end
+	}
+	lines := []string{outcome}
+	u := &r.Usage
+	used := figure(", wall ", u.WallSeconds, roughSeconds) + figure(", CPU ", u.CPUSeconds, roughSeconds) +
+		figure(", memory peak ", u.MemoryPeakBytes, units.RoughSize)
+	if used != "" {
+		lines = append(lines, "used: "+used[len(", "):])
+	}
+	if c := r.Cleanup; c != nil {
+		killed := "nothing"
+		if c.KilledTotal > 0 {
+			killed = processes(c.Killed, c.KilledTotal, "leftover ", 10)
+		}
+		var evidence []string
+		for _, layer := range layers(c) {
+			evidence = append(evidence, layer.String())
+		}
+		lines = append(lines, "killed: "+killed, fmt.Sprintf("%s: %s", c.Verdict, strings.Join(evidence, ", ")))
+	}
+	return slices.Concat(lines, failures(r))
+}
+
+// processes counts a list and names its first few.
+func processes(listed []report.Process, total int, kind string, most int) string {
+	const width = 60
+	var names []string
+	for _, p := range listed[:min(len(listed), most)] {
+		name := p.Command
+		if runes := []rune(name); len(runes) > width {
+			name = string(runes[:width]) + "..."
+		}
+		names = append(names, fmt.Sprintf("%s (pid %d)", name, p.PID))
+	}
+	if len(names) == 0 {
+		return count(total, kind)
+	}
+	if more := total - len(names); more > 0 {
+		names = append(names, fmt.Sprintf("and %d more", more))
+	}
+	return count(total, kind) + ": " + strings.Join(names, ", ")
+}
+
+func count(n int, kind string) string {
+	if n == 1 {
+		return "1 " + kind + "process"
+	}
+	return fmt.Sprintf("%d %sprocesses", n, kind)
+}
+
+// figure writes a report's figure after its lead, or nothing if it is absent.
+func figure[T int64 | float64](lead string, value *T, format func(T) string) string {
+	if value == nil {
+		return ""
+	}
+	return lead + format(*value)
+}
+
+func exactSeconds(s float64) string { return units.FormatDuration(units.Seconds(s)) }
+func roughSeconds(s float64) string { return units.RoughDuration(units.Seconds(s)) }

@@ -1,0 +1,107 @@
+package main
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"runtime/debug"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/cgrun/cgrun/internal/text"
+)
+
+// The exit statuses that the command line chooses itself.
+const (
+	statusLimit   = 124
+	statusRefused = 125
+)
+
+// exitStatus ends cgrun with this status and no further message.
+type exitStatus int
+
+func (s exitStatus) Error() string { return "exit status " + strconv.Itoa(int(s)) }
+
+// execute runs one command line and returns its exit status.
+func execute(args []string) int {
+	args = implyRun(args)
+	root := newRoot(args)
+	root.SetArgs(args)
+	err := root.Execute()
+	if status, ok := errors.AsType[exitStatus](err); ok || err == nil {
+		return int(status)
+	}
+	say(noticeWait, err.Error())
+	return statusRefused
+}
+
+// implyRun puts in the "run" that may be left out before a flag.
+func implyRun(args []string) []string {
+	if len(args) == 0 {
+		return []string{"run"}
+	}
+	switch first := args[0]; {
+	case first == cobra.ShellCompRequestCmd, first == cobra.ShellCompNoDescRequestCmd:
+		if len(args) > 1 && strings.HasPrefix(args[1], "-") {
+			return slices.Concat([]string{first, "run"}, args[1:])
+		}
+	case first == "-h", first == "--help", first == "--version":
+	case strings.HasPrefix(first, "-"):
+		return slices.Concat([]string{"run"}, args)
+	}
+	return args
+}
+
+// newRoot makes the command tree that is about to be given args.
+func newRoot(args []string) *cobra.Command {
+	root := &cobra.Command{
+		Use:           "cgrun",
+		Short:         "Run a command, and prove that it left nothing behind",
+		Long:          runDescription,
+		Example:       runExamples,
+		Version:       version(),
+		SilenceErrors: true,
+		SilenceUsage:  true,
+		Args:          cobra.ArbitraryArgs,
+		RunE:          unknownCommand,
+		// What follows an unknown subcommand is probably a command's own flags.
+		FParseErrWhitelist:         cobra.FParseErrWhitelist{UnknownFlags: true},
+		SuggestionsMinimumDistance: 1,
+	}
+	root.Flags().SetInterspersed(false)
+	root.Flags().Bool("version", false, "print cgrun's version")
+	run := newRunCommand(args)
+	root.AddCommand(run, newProfileCommand())
+	root.AddCommand(operationCommands()...)
+
+	plainHelp := root.HelpFunc()
+	root.SetHelpFunc(func(cmd *cobra.Command, args []string) {
+		if cmd == root || cmd == run {
+			_, _ = os.Stdout.WriteString(runHelp(cmd))
+		} else {
+			plainHelp(cmd, args)
+		}
+	})
+	return root
+}
+
+func unknownCommand(cmd *cobra.Command, args []string) error {
+	if len(args) == 0 {
+		return errors.New(`no command; see "cgrun --help"`)
+	}
+	if near := cmd.SuggestionsFor(args[0]); len(near) > 0 {
+		return fmt.Errorf("unknown subcommand %q; did you mean %q? To run a program, put -- before it", args[0], near[0])
+	}
+	return fmt.Errorf("unknown subcommand %q; to run a program: cgrun -- %s", args[0], text.Command(args[:1]))
+}
+
+// version is the module's, which the Go tool derives from the repository.
+func version() string {
+	if info, ok := debug.ReadBuildInfo(); ok && info.Main.Version != "" {
+		return info.Main.Version
+	}
+	return "(devel)"
+}

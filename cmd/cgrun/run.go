@@ -1,0 +1,112 @@
+package main
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
+)
+
+// newRunCommand makes "run". The whole command line is needed only to read on
+// past a bad flag.
+func newRunCommand(commandLine []string) *cobra.Command {
+	l := newLaunch()
+	cmd := &cobra.Command{
+		Use:                   "run [flags] [--] COMMAND [ARG...]",
+		Short:                 "Run a command, and prove that it left nothing behind",
+		Long:                  runDescription,
+		Example:               runExamples,
+		DisableFlagsInUseLine: true,
+		RunE: func(_ *cobra.Command, args []string) error {
+			l.spec.Args = args
+			return l.run()
+		},
+	}
+	flags := cmd.Flags()
+	flags.SetInterspersed(false)
+	for _, o := range l.options {
+		flag := flags.VarPF(recorder{o, &l.given}, o.name, o.short, o.help)
+		flag.Hidden = o.help == ""
+		if o.arg == "" {
+			flag.NoOptDefVal = "true"
+		}
+		if o.complete != nil {
+			// It fails only for a flag that is missing or registered twice.
+			_ = cmd.RegisterFlagCompletionFunc(o.name, o.complete)
+		}
+	}
+	cmd.SetFlagErrorFunc(func(_ *cobra.Command, err error) error {
+		err = cmp.Or(l.readPastBadFlags(flags, commandLine[1:]), err)
+		// The settings say where the refusal goes. Their own faults come second.
+		_ = l.configure()
+		return l.refuse(err)
+	})
+	return cmd
+}
+
+// recorder notes a flag's values. They are set later, on top of the files'.
+type recorder struct {
+	option *option
+	given  *[]setting
+}
+
+func (r recorder) Set(value string) error {
+	*r.given = append(*r.given, setting{option: r.option, value: value})
+	return nil
+}
+
+func (r recorder) String() string { return r.option.standard }
+
+// Type tells the shell completion which flags take no value, and which repeat.
+func (r recorder) Type() string {
+	switch {
+	case r.option.arg == "":
+		return "bool"
+	case r.option.repeat:
+		return "stringArray"
+	}
+	return "string"
+}
+
+// readPastBadFlags reads args again, one flag at a time, so that a --report or
+// --json after a bad flag is honoured. It returns the first bad flag's error.
+func (l *launch) readPastBadFlags(flags *pflag.FlagSet, args []string) error {
+	l.given = nil
+	var first error
+	for len(args) > 0 && args[0] != "--" && args[0] != "-" && strings.HasPrefix(args[0], "-") {
+		used, err := 1, flags.Parse(args[:1])
+		if _, needsValue := errors.AsType[*pflag.ValueRequiredError](err); needsValue && len(args) > 1 {
+			used, err = 2, flags.Parse(args[:2])
+		}
+		if err != nil && first == nil {
+			first = l.badFlag(args[0], err)
+		}
+		// The word after an unknown flag is its value or the command. Only a
+		// later "--" says that it is not the command, whose flags are not ours.
+		if err != nil && slices.Index(args, "--") > 1 && !strings.HasPrefix(args[1], "-") {
+			used = 2
+		}
+		args = args[used:]
+	}
+	if len(args) > 0 && args[0] == "--" {
+		args = args[1:]
+	}
+	l.spec.Args = args
+	return first
+}
+
+func (l *launch) badFlag(arg string, err error) error {
+	// What follows "=" may be a secret, and the error is recorded.
+	flag, _, _ := strings.Cut(arg, "=")
+	if _, needsValue := errors.AsType[*pflag.ValueRequiredError](err); needsValue {
+		return fmt.Errorf("%s needs a value", flag)
+	}
+	if near, isClose := l.nearest(strings.TrimLeft(flag, "-")); isClose {
+		return fmt.Errorf("unknown flag %s; did you mean --%s?", flag, near)
+	}
+	return fmt.Errorf(`unknown flag %s; see "cgrun --help"`, flag)
+}
