@@ -1,6 +1,232 @@
-// Package bwrap runs commands in a bubblewrap sandbox.
 package bwrap
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"os/signal"
+	"runtime"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"syscall"
+	"unsafe"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/cgrun/cgrun/internal/fdpass"
+	"github.com/cgrun/cgrun/internal/pidfd"
+	"github.com/cgrun/cgrun/internal/reexec"
+	"github.com/cgrun/cgrun/pkg/pidfdgroup"
+)
+
+// initRole is the init's one argument. bwrap cannot set argv[0] before 0.9.
+const initRole = "cgrun-init"
+
+var initCalled atomic.Bool
 
 // Init becomes the sandbox's init, and never returns, if this process was
 // started as one. A program calls it first in main; runner.Init does.
-func Init() {}
+func Init() {
+	initCalled.Store(true)
+	if len(os.Args) != 2 || os.Args[1] != initRole || os.Args[0] != initByDescriptor && os.Args[0] != initByMount {
+		return
+	}
+	if err := runInit(); err != nil {
+		fmt.Fprintln(os.Stderr, initRole+":", err)
+		os.Exit(1)
+	}
+	// Not os.Exit, whose hooks can take a second under the race detector.
+	syscall.Exit(0)
+}
+
+// sandboxInit is PID 1 of the sandbox. When it ends, the kernel kills the rest.
+type sandboxInit struct {
+	conn  *fdpass.Conn[notice, order]
+	owner pidfdgroup.Owner
+	// leaders are by index, and zero once reaped.
+	leaders []pidfdgroup.Group
+	waiting map[int]bool
+}
+
+func runInit() error {
+	// The kernel gives PID 1 only the signals that it handles, but Go handles
+	// these by dying. A stop of the scope sends one, and so may the command.
+	signal.Ignore(unix.SIGTERM, unix.SIGINT, unix.SIGHUP, unix.SIGQUIT, unix.SIGPIPE, unix.SIGABRT, unix.SIGTRAP,
+		unix.SIGILL, unix.SIGBUS, unix.SIGFPE, unix.SIGSEGV, unix.SIGSTKFLT, unix.SIGSYS)
+	unix.CloseOnExec(linkFD)
+	conn, err := fdpass.New[notice, order](controlFD)
+	if err != nil {
+		return err
+	}
+	if err := reexec.Begin(initRole); err != nil {
+		return err
+	}
+	// The commands have this user's id, and no other bar to ptrace or /proc/1/fd.
+	if err := unix.Prctl(unix.PR_SET_DUMPABLE, 0, 0, 0, 0); err != nil {
+		return os.NewSyscallError("prctl PR_SET_DUMPABLE", err)
+	}
+	// The launcher decides whether a host without group signals will do.
+	in := sandboxInit{conn: conn, owner: pidfdgroup.Owner{AllowUnsupported: true}, waiting: map[int]bool{}}
+	if err := in.obey(); err != nil {
+		return err
+	}
+	for index := range in.waiting {
+		_ = in.owner.SignalLeader(in.leaders[index], unix.SIGKILL)
+	}
+	return in.reap()
+}
+
+// obey carries out orders until the last. If the launcher is lost, whatever
+// was released runs on, for those who hold the cgroup to end.
+func (in *sandboxInit) obey() error {
+	for {
+		o, files, err := in.conn.Receive()
+		switch {
+		case errors.Is(err, io.EOF):
+			return nil
+		case err != nil:
+			return err
+		case o.Settings != nil:
+			if err := o.Settings.apply(); err != nil {
+				return err
+			}
+		case o.Start != nil:
+			in.start(o.Start, files)
+		case o.Release != nil:
+			in.release(*o.Release)
+		default:
+			return nil
+		}
+	}
+}
+
+func (s *settings) apply() error {
+	if s.Umask != nil {
+		unix.Umask(*s.Umask)
+	}
+	threads := 2
+	if s.Link {
+		threads++
+		if err := serveLink(s.ProxyPort); err != nil {
+			return err
+		}
+	}
+	if s.CloseAbstract {
+		threads++
+		if err := closeAbstractSockets(); err != nil {
+			return err
+		}
+	}
+	reserveThreads(threads)
+	return nil
+}
+
+// reserveThreads leaves the runtime with n threads to run goroutines on. Go
+// dies if it cannot make one, and a command may use up pids.max.
+func reserveThreads(n int) {
+	var locked, done sync.WaitGroup
+	locked.Add(n)
+	for range n {
+		done.Go(func() {
+			runtime.LockOSThread()
+			defer runtime.UnlockOSThread()
+			locked.Done()
+			locked.Wait()
+		})
+	}
+	done.Wait()
+}
+
+func (in *sandboxInit) start(s *start, files []*os.File) {
+	command := pidfdgroup.Command{
+		Args: s.Args, Path: string(s.Path), Env: s.Env, Dir: string(s.Dir),
+		Files: map[int]*os.File{}, Rlimits: s.Rlimits, Signals: s.Signals,
+	}
+	for i, fd := range s.FDs {
+		command.Files[fd] = files[i]
+	}
+	if s.Terminal {
+		command.Terminal = files[len(s.FDs)]
+	}
+	index := len(in.leaders)
+	group, err := in.owner.Start(command)
+	fdpass.CloseAll(files)
+	var leader *os.File
+	if err == nil {
+		in.leaders, in.waiting[index] = append(in.leaders, group), true
+		leader, err = in.owner.Export(group)
+	}
+	if err != nil {
+		_ = in.conn.Send(notice{Index: index, Error: err.Error()})
+		return
+	}
+	_ = in.conn.Send(notice{Index: index}, leader)
+	_ = leader.Close()
+}
+
+func (in *sandboxInit) release(index int) {
+	delete(in.waiting, index)
+	answer := notice{Index: index}
+	var failed *pidfdgroup.ExecError
+	if err := in.owner.Release(context.Background(), in.leaders[index]); errors.As(err, &failed) {
+		answer.Errno = failed.Errno
+	} else if err != nil {
+		answer.Error = err.Error()
+	}
+	_ = in.conn.Send(answer)
+}
+
+// reap collects children until there is none, which for PID 1 means that the
+// sandbox is empty. It waits in the kernel, since os/signal costs two threads
+// of the command's pids.max.
+func (in *sandboxInit) reap() error {
+	for {
+		pid, err := nextChild()
+		switch {
+		case errors.Is(err, unix.ECHILD):
+			return nil
+		case errors.Is(err, unix.EINTR):
+		case err != nil:
+			return os.NewSyscallError("waitid", err)
+		default:
+			if err := in.collect(pid); err != nil {
+				return err
+			}
+		}
+	}
+}
+
+// nextChild waits until some child has stopped or exited, and leaves it so.
+func nextChild() (int, error) {
+	var info struct {
+		_   [4]int32
+		pid int32
+		_   [108]byte
+	}
+	err := unix.Waitid(unix.P_ALL, 0, (*unix.Siginfo)(unsafe.Pointer(&info)), unix.WEXITED|unix.WSTOPPED|unix.WNOWAIT|unix.WALL, nil)
+	return int(info.pid), err
+}
+
+func (in *sandboxInit) collect(pid int) error {
+	// A child keeps its number until its parent reaps it.
+	child, err := pidfd.Open(pid)
+	if err != nil {
+		return err
+	}
+	defer child.Close()
+	status, exited, err := child.Reap()
+	stopped := err == nil && !exited && child.Stopped()
+	index := slices.IndexFunc(in.leaders, func(g pidfdgroup.Group) bool { return g.PID == pid })
+	switch {
+	case index < 0:
+	case exited:
+		in.leaders[index] = pidfdgroup.Group{}
+		_ = in.conn.Send(notice{Index: index, Status: &status})
+	case stopped:
+		_ = in.conn.Send(notice{Index: index, Stopped: true})
+	}
+	return err
+}

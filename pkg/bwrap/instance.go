@@ -1,0 +1,202 @@
+package bwrap
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"maps"
+	"os"
+	"slices"
+	"strings"
+	"syscall"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/cgrun/cgrun/internal/fdpass"
+	"github.com/cgrun/cgrun/internal/proc"
+	"github.com/cgrun/cgrun/pkg/pidfdgroup"
+)
+
+// Instance is a launched sandbox. Start and Release its commands, then call
+// Next until they have ended. Only Close may run beside another method.
+type Instance struct {
+	owner   *pidfdgroup.Owner
+	group   pidfdgroup.Group
+	conn    *fdpass.Conn[order, notice]
+	stderr  *os.File
+	rlimits map[int]unix.Rlimit
+
+	commands        []command
+	booted, ordered bool
+}
+
+type command struct {
+	group   pidfdgroup.Group
+	program string
+	ended   bool
+}
+
+// Event says that a command's leader has stopped, or else how it ended.
+type Event struct {
+	Group   pidfdgroup.Group
+	Stopped bool
+	Status  syscall.WaitStatus
+}
+
+// Group holds bwrap and the init. They ignore every signal that can be ignored
+// and leave once the sandbox is empty; killing them kills all that is in it.
+// The caller reaps bwrap.
+func (in *Instance) Group() pidfdgroup.Group { return in.group }
+
+// Start leaves a command waiting at its gate inside the sandbox, as a further
+// group of the owner. The group's Parent is the init. c's Cgroup, Credential
+// and Nice are those given to Launch.
+func (in *Instance) Start(ctx context.Context, c pidfdgroup.Command) (pidfdgroup.Group, error) {
+	if !in.booted {
+		in.booted = true
+		if err := in.owner.Release(ctx, in.group); err != nil {
+			// An exec error here is not the command's.
+			return pidfdgroup.Group{}, refuse("cannot start bwrap: "+err.Error(), "")
+		}
+	}
+	s := &start{
+		Args: c.Args, Env: c.Env, Path: fdpass.String(c.Path), Dir: fdpass.String(c.Dir),
+		FDs: slices.Sorted(maps.Keys(c.Files)), Terminal: c.Terminal != nil, Rlimits: map[int]unix.Rlimit{}, Signals: c.Signals,
+	}
+	maps.Copy(s.Rlimits, c.Rlimits)
+	maps.Copy(s.Rlimits, in.rlimits)
+	var files []*os.File
+	for _, fd := range s.FDs {
+		files = append(files, c.Files[fd])
+	}
+	if s.Terminal {
+		files = append(files, c.Terminal)
+	}
+	_, files, err := in.exchange(ctx, order{Start: s}, files)
+	defer fdpass.CloseAll(files)
+	if err != nil {
+		return pidfdgroup.Group{}, err
+	}
+	group, err := in.adopt(files)
+	if err != nil {
+		return pidfdgroup.Group{}, err
+	}
+	program := c.Path
+	if program == "" {
+		program = c.Args[0]
+	}
+	in.commands = append(in.commands, command{group: group, program: program})
+	return group, nil
+}
+
+// adopt owns the gate behind a pidfd, if it is a child of this bwrap's init.
+func (in *Instance) adopt(files []*os.File) (pidfdgroup.Group, error) {
+	if len(files) != 1 {
+		return pidfdgroup.Group{}, errors.New("the sandbox's init sent no pidfd")
+	}
+	group, err := pidfdgroup.Identify(files[0])
+	if err != nil {
+		return group, err
+	}
+	parent, err := proc.ReadStat(group.Parent)
+	if err != nil {
+		return group, err
+	}
+	if parent.Parent != in.group.PID || group.UID != in.group.UID {
+		return group, fmt.Errorf("%w: process %d is not the sandbox's", pidfdgroup.ErrNotOwned, group.PID)
+	}
+	return group, in.owner.Adopt(group, files[0])
+}
+
+// Release lets a command run, with the errors of pidfdgroup.Owner.Release.
+func (in *Instance) Release(ctx context.Context, group pidfdgroup.Group) error {
+	index := slices.IndexFunc(in.commands, func(c command) bool { return c.group == group })
+	if index < 0 {
+		return pidfdgroup.ErrNotOwned
+	}
+	answer, _, err := in.exchange(ctx, order{Release: &index}, nil)
+	if err == nil && answer.Errno != 0 {
+		return &pidfdgroup.ExecError{Program: in.commands[index].program, Errno: answer.Errno}
+	}
+	return err
+}
+
+// exchange sends an order and waits for the answer.
+func (in *Instance) exchange(ctx context.Context, o order, files []*os.File) (notice, []*os.File, error) {
+	// If bwrap has failed, the send does too, and the receive says why.
+	if err := in.conn.Send(o, files...); err != nil && !errors.Is(err, unix.EPIPE) && !errors.Is(err, unix.ECONNRESET) {
+		return notice{}, nil, err
+	}
+	answer, files, err := in.receive(ctx)
+	switch {
+	case errors.Is(err, io.EOF):
+		err = diagnose(in.words(), readSysctl)
+	case err == nil && answer.Error != "":
+		err = refuse("in the sandbox: "+answer.Error, "")
+	}
+	return answer, files, err
+}
+
+func (in *Instance) receive(ctx context.Context) (notice, []*os.File, error) {
+	interrupted := make(chan struct{})
+	stop := context.AfterFunc(ctx, func() {
+		in.conn.SetDeadline(time.Unix(1, 0))
+		close(interrupted)
+	})
+	n, files, err := in.conn.Receive()
+	if !stop() {
+		<-interrupted
+		in.conn.SetDeadline(time.Time{})
+	}
+	if errors.Is(err, os.ErrDeadlineExceeded) {
+		err = fmt.Errorf("wait for the sandbox: %w", ctx.Err())
+	}
+	return n, files, err
+}
+
+// Next returns the next event, or io.EOF once every command has ended. One
+// that is waiting is returned even if ctx is done. The first call kills the
+// commands that were not released.
+func (in *Instance) Next(ctx context.Context) (Event, error) {
+	if !in.ordered {
+		in.ordered = true
+		_ = in.conn.Send(order{}) // If the init is gone, the receive says so.
+	}
+	for {
+		index := slices.IndexFunc(in.commands, func(c command) bool { return !c.ended })
+		if index < 0 {
+			return Event{}, io.EOF
+		}
+		n, files, err := in.receive(ctx)
+		fdpass.CloseAll(files)
+		if errors.Is(err, io.EOF) {
+			// When a namespace's init ends, the kernel kills all that is in it.
+			n = notice{Index: index, Status: new(syscall.WaitStatus(unix.SIGKILL))}
+		} else if err != nil {
+			return Event{}, err
+		}
+		// Anything else is an answer that came after its caller gave up.
+		switch known := n.Index >= 0 && n.Index < len(in.commands); {
+		case known && n.Status != nil:
+			in.commands[n.Index].ended = true
+			return Event{Group: in.commands[n.Index].group, Status: *n.Status}, nil
+		case known && n.Stopped:
+			return Event{Group: in.commands[n.Index].group, Stopped: true}, nil
+		}
+	}
+}
+
+// words returns the start of what bwrap and the init wrote to their stderr.
+func (in *Instance) words() string {
+	buffer := make([]byte, 1024)
+	n, _ := in.stderr.ReadAt(buffer, 0)
+	return strings.TrimSpace(string(buffer[:n]))
+}
+
+// Close ends a Next that is waiting. It signals nothing.
+func (in *Instance) Close() error {
+	_ = in.stderr.Close()
+	return in.conn.Close()
+}
