@@ -68,7 +68,9 @@ func (p *Placement) chooseParent(given string) error {
 			return refuse(fmt.Sprintf("--cgroup-parent %q is outside the run that this one is in", given),
 				"drop it, or name a cgroup under "+p.plan.Enclosing)
 		}
-	case p.Nested:
+	case p.Nested && len(p.plan.Enclosing) >= len(caller.Mount.Dir):
+		// A payload above the caller's cgroup namespace is out of its reach,
+		// but then its own cgroup is inside that payload too.
 		dir = p.plan.Enclosing
 	case filepath.Base(dir) == callerLeaf:
 		dir = filepath.Dir(dir)

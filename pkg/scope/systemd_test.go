@@ -1,0 +1,204 @@
+package scope
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"os/exec"
+	"strings"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/cgrun/cgrun/internal/fdpass"
+	"github.com/cgrun/cgrun/internal/testhost"
+	"github.com/cgrun/cgrun/pkg/report"
+)
+
+type enrolment struct {
+	Placement Placement
+	Within    time.Duration
+}
+
+type enrolled struct {
+	Handover Handover
+	Refusal  *report.Error
+}
+
+// enrolAndWait is a supervisor: it hands its scope over and stays until the
+// socket closes.
+func enrolAndWait() {
+	conn, err := fdpass.New[enrolled, enrolment](3)
+	if err != nil {
+		panic(err)
+	}
+	request, _, _ := conn.Receive()
+	ctx, cancel := context.WithTimeout(context.Background(), request.Within)
+	defer cancel()
+	s, err := request.Placement.Enrol(ctx)
+	if err == nil {
+		err = s.Verify()
+	}
+	if err != nil {
+		refusal := &report.Error{Cause: err.Error()}
+		errors.As(err, &refusal)
+		_ = conn.Send(enrolled{Refusal: refusal})
+		return
+	}
+	handover, files := s.Export()
+	_ = conn.Send(enrolled{Handover: handover}, files...)
+	_, _, _ = conn.Receive()
+}
+
+// tryEnrol returns a scope, and a function that makes its supervisor exit.
+func tryEnrol(t *testing.T, p Placement, within time.Duration) (*Scope, func(), error) {
+	t.Helper()
+	conn, theirs, err := fdpass.Pair[enrolment, enrolled]()
+	check(t, err)
+	cmd := exec.CommandContext(patient(t), "/proc/self/exe")
+	cmd.Env, cmd.ExtraFiles = []string{roleVariable + "=enrol"}, []*os.File{theirs}
+	check(t, errors.Join(cmd.Start(), theirs.Close(), conn.Send(enrolment{p, within})))
+	exit := func() { _ = errors.Join(conn.Close(), cmd.Wait()) }
+	t.Cleanup(exit)
+	answer, files, err := conn.Receive()
+	check(t, err)
+	if answer.Refusal != nil {
+		exit()
+		check(t, p.Settle(patient(t)))
+		return nil, nil, answer.Refusal
+	}
+	s, err := Import(answer.Handover, files)
+	check(t, err)
+	t.Cleanup(func() { _ = s.Close() })
+	return s, exit, nil
+}
+
+func enrol(t *testing.T, o Options) (*Scope, func()) {
+	t.Helper()
+	s, exit, err := tryEnrol(t, place(t, o), time.Minute)
+	check(t, err)
+	return s, exit
+}
+
+// systemd runs one of its tools against this user's manager.
+func systemd(t *testing.T, tool string, args ...string) string {
+	t.Helper()
+	if os.Geteuid() != 0 {
+		args = append([]string{"--user"}, args...)
+	}
+	out, err := exec.CommandContext(patient(t), tool, args...).CombinedOutput()
+	if err != nil {
+		t.Fatalf("%s %v: %v\n%s", tool, args, err, out)
+	}
+	return strings.TrimSpace(string(out))
+}
+
+func wantUnit(t *testing.T, unit string, properties ...string) {
+	t.Helper()
+	shown := "\n" + systemd(t, "systemctl", "show", "--", unit) + "\n"
+	for _, want := range properties {
+		if !strings.Contains(shown, "\n"+want+"\n") {
+			name, _, _ := strings.Cut(want, "=")
+			t.Errorf("%s: want %s, got %s", unit, want, systemd(t, "systemctl", "show", "-p", name, "--", unit))
+		}
+	}
+}
+
+func TestEnrolMakesTheUnit(t *testing.T) {
+	testhost.AlsoOn(t, testhost.Linux61)
+	testhost.Need(t, testhost.Systemd)
+	s, exit := enrol(t, Options{
+		Unit: "memory.a b", Description: "50% of \xff\n", Slice: "scope-test", SendSIGHUP: true,
+		RuntimeMax: time.Hour, StopTimeout: 7 * time.Second, Properties: []string{"PartOf=default.target"},
+	})
+	const unit = `memory.a\x20b.scope`
+	systemd(t, "systemctl", "daemon-reload")
+	wantUnit(t, unit, "ActiveState=active", "Delegate=yes", "CollectMode=inactive-or-failed", "Slice=scope-test.slice",
+		"InvocationID="+s.InvocationID, "Description=50% of \uFFFD", "RuntimeMaxUSec=1h", "TimeoutStopUSec=7s", "SendSIGHUP=yes")
+	if pids, err := s.Supervisor.PIDs(); len(pids) != 1 || err != nil {
+		t.Errorf("supervisor/ holds %v, %v", pids, err)
+	}
+	if err := s.Remove(patient(t)); !errors.Is(err, syscall.EBUSY) {
+		t.Errorf("removing a live scope: %v", err)
+	}
+	exit()
+	check(t, s.Root.WaitEmpty(patient(t)))
+	check(t, s.Remove(patient(t)))
+	wantUnit(t, unit, "LoadState=not-found")
+}
+
+func TestNameIsFreeOnceRemoveReturns(t *testing.T) {
+	testhost.Need(t, testhost.Systemd)
+	var previous *Scope
+	for range 20 {
+		s, exit := enrol(t, Options{Unit: t.Name()})
+		if previous != nil {
+			check(t, previous.Remove(patient(t)))
+		}
+		if populated, err := s.Root.Populated(); !populated || err != nil {
+			t.Fatalf("populated: %v, %v", populated, err)
+		}
+		exit()
+		check(t, s.Root.WaitEmpty(patient(t)))
+		check(t, s.Remove(patient(t)))
+		previous = s
+	}
+}
+
+func TestUnitInUseLeavesItsHolderAlone(t *testing.T) {
+	testhost.Need(t, testhost.Systemd)
+	o := Options{Unit: t.Name()}
+	holder, _ := enrol(t, o)
+	_, _, err := tryEnrol(t, place(t, o), time.Minute)
+	wantRefusal(t, err, t.Name()+".scope is in use")
+	wantUnit(t, t.Name()+".scope", "ActiveState=active", "InvocationID="+holder.InvocationID)
+}
+
+func TestJobThatIsLateIsWithdrawn(t *testing.T) {
+	testhost.Need(t, testhost.Systemd, testhost.Disposable)
+	const slow = "scope-test-slow.service"
+	systemd(t, "systemd-run", "--no-block", "--collect", "--unit", slow, "--service-type=oneshot", "sleep", "600")
+	defer systemd(t, "systemctl", "stop", slow)
+	p := place(t, Options{Properties: []string{"After=" + slow}})
+	_, _, err := tryEnrol(t, p, time.Second)
+	wantRefusal(t, err, "deadline exceeded")
+	wantUnit(t, p.Unit, "LoadState=not-found")
+}
+
+func TestMissingDependencyIsRefused(t *testing.T) {
+	testhost.Need(t, testhost.Systemd)
+	p := place(t, Options{Properties: []string{"BindsTo=absent.service"}})
+	_, _, err := tryEnrol(t, p, time.Minute)
+	wantRefusal(t, err, "absent.service")
+	wantUnit(t, p.Unit, "LoadState=not-found")
+}
+
+func TestUserManagerIsFoundWhateverTheEnvironment(t *testing.T) {
+	testhost.Need(t, testhost.Systemd, testhost.User)
+	for _, dir := range []string{"", "/run", "/run/user/0", "relative"} {
+		t.Setenv("XDG_RUNTIME_DIR", dir)
+		s, _ := enrol(t, Options{})
+		if want := fmt.Sprintf("/user@%d.service/", os.Geteuid()); !strings.Contains(s.Root.Path(), want) {
+			t.Errorf("XDG_RUNTIME_DIR=%s: the scope is %s", dir, s.Root.Path())
+		}
+	}
+}
+
+func TestUserIsRefusedWhatTakesRoot(t *testing.T) {
+	testhost.Need(t, testhost.Systemd, testhost.User)
+	_, err := Place(Options{Manager: System})
+	wantRefusal(t, err, "--system needs root")
+	for _, assignment := range []string{"IPAddressDeny=any", "DevicePolicy=closed"} {
+		_, err = Place(options(t, assignment))
+		wantRefusal(t, err, assignment[:12], "nothing under a user manager")
+	}
+}
+
+func TestRootHasNoUserManagerUnlessLoggedIn(t *testing.T) {
+	testhost.Need(t, testhost.Systemd, testhost.Root, testhost.Disposable)
+	t.Setenv("XDG_RUNTIME_DIR", "/run/user/1000")
+	if _, err := Place(Options{Manager: User}); !errors.Is(err, ErrUnavailable) || !strings.Contains(err.Error(), "enable-linger 0") {
+		t.Errorf("got %v", err)
+	}
+}
