@@ -21,7 +21,8 @@ func (s *Sandbox) takeProcess(b *bundle) error {
 	if len(s.Args) == 0 {
 		s.Args = p.Args
 	}
-	c.skip(field{"process.terminal", p.Terminal && !s.Terminal})
+	// The command has a terminal if its caller gives it one.
+	c.skip(field{"process.terminal", p.Terminal})
 	if p.User.Umask != nil {
 		c.umask = new(int(*p.User.Umask))
 	}

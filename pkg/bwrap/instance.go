@@ -76,6 +76,9 @@ func (in *Instance) Start(ctx context.Context, c pidfdgroup.Command) (pidfdgroup
 	}
 	_, files, err := in.exchange(ctx, order{Start: s}, files)
 	defer fdpass.CloseAll(files)
+	if errors.Is(err, io.EOF) {
+		err = diagnose(in.words(), readSysctl)
+	}
 	if err != nil {
 		return pidfdgroup.Group{}, err
 	}
@@ -117,7 +120,11 @@ func (in *Instance) Release(ctx context.Context, group pidfdgroup.Group) error {
 		return pidfdgroup.ErrNotOwned
 	}
 	answer, _, err := in.exchange(ctx, order{Release: &index}, nil)
-	if err == nil && answer.Errno != 0 {
+	switch {
+	case errors.Is(err, io.EOF):
+		// The command may have run, and brought the OOM killer on its sandbox.
+		return nil
+	case err == nil && answer.Errno != 0:
 		return &pidfdgroup.ExecError{Program: in.commands[index].program, Errno: answer.Errno}
 	}
 	return err
@@ -130,10 +137,7 @@ func (in *Instance) exchange(ctx context.Context, o order, files []*os.File) (no
 		return notice{}, nil, err
 	}
 	answer, files, err := in.receive(ctx)
-	switch {
-	case errors.Is(err, io.EOF):
-		err = diagnose(in.words(), readSysctl)
-	case err == nil && answer.Error != "":
+	if err == nil && answer.Error != "" {
 		err = refuse("in the sandbox: "+answer.Error, "")
 	}
 	return answer, files, err

@@ -30,8 +30,9 @@ type Request struct {
 	User *pidfdgroup.Credential
 	// Home is what "~" stands for. Empty is the caller's, or else User's.
 	Home string
-	// Terminal says that the command will have one.
-	Terminal bool
+	// Scratch, if set, is a directory to make writable that need not exist
+	// before Launch.
+	Scratch string
 }
 
 // Sandbox is the part of a sandbox that stays outside it: the proxy, the
@@ -153,6 +154,11 @@ func (s *Sandbox) lay(policy Policy) error {
 	if err != nil {
 		return err
 	}
+	if s.Scratch != "" {
+		p, _ := locate(s.Scratch)
+		l.view.add(entry{kind: writable, path: p.path, source: p.path, expected: true})
+		l.view.addLinks(p)
+	}
 	l.view.dropNeedless(s.Dir)
 	l.view.addInit(l.uid)
 	return l.view.settle()
@@ -197,6 +203,9 @@ func overlay(base, top []string) []string {
 	})
 	return append(env, top...)
 }
+
+// Report returns what will be enforced.
+func (s *Sandbox) Report() *report.Sandbox { return new(s.record) }
 
 // Open starts the proxy and the published ports, and notes how the protected
 // paths are. The file is for Launch, and then the caller's to close; it is nil

@@ -60,6 +60,8 @@ type entry struct {
 	image bool
 	// grows lets bwrap make mount points in this bind, on the host.
 	grows bool
+	// expected does not exist yet, but will.
+	expected bool
 }
 
 // A view is the sandbox's file system, by path. The host's files appear at
@@ -201,7 +203,7 @@ func checkMountPoint(e, parent entry) error {
 		return refuse(fmt.Sprintf("cannot mount on %s: %v", e.path, err), "")
 	case len(p.links) > 0:
 		return refuse(fmt.Sprintf("cannot mount on %s: %s is a link", e.path, p.links[0].path), "remove the link")
-	case p.info == nil && !parent.grows:
+	case p.info == nil && !parent.grows && !e.expected:
 		return refuse(fmt.Sprintf("cannot mount on %s: %s does not exist", e.path, path),
 			"create it first, since cgrun leaves no placeholder behind")
 	}

@@ -1,7 +1,9 @@
 package runner
 
 import (
+	"encoding/json"
 	"errors"
+	"os"
 
 	"github.com/cgrun/cgrun/pkg/bwrap"
 	"github.com/cgrun/cgrun/pkg/report"
@@ -9,17 +11,84 @@ import (
 )
 
 // sandbox is the controller's side of a run's sandbox.
-type sandbox struct{}
+type sandbox struct {
+	outside  *bwrap.Sandbox
+	planned  bwrap.Plan
+	link     *os.File
+	finished bool
+}
 
 func initSandbox() { bwrap.Init() }
 
-// prepareSandbox may rewrite spec, which is the run's own copy and is checked
+// prepareSandbox rewrites spec, which is the run's own copy and is checked
 // afterwards, and sets r.Sandbox. The scratch directory does not exist yet.
-func prepareSandbox(*Spec, string, *report.Report) (*sandbox, error) {
-	return nil, errors.New("this build has no sandbox")
+func prepareSandbox(spec *Spec, scratch string, r *report.Report) (*sandbox, error) {
+	if err := spec.User.check(); err != nil {
+		return nil, err
+	}
+	request := bwrap.Request{Args: spec.Args, Env: spec.Env, Dir: spec.Dir, User: spec.User.credential(), Scratch: scratch}
+	if spec.User != nil {
+		request.Home = spec.User.Home
+	}
+	if spec.Env == nil && spec.Sandbox.Bundle == "" {
+		var err error
+		if request.Env, err = Environment(os.Environ(), bwrap.HarmlessVariables(), spec.User.Environ()); err != nil {
+			return nil, err
+		}
+	}
+	for _, sidecar := range spec.Sidecars {
+		if len(sidecar.Args) > 0 {
+			request.Others = append(request.Others, sidecar.Args[0])
+		}
+	}
+	outside, err := bwrap.Prepare(*spec.Sandbox, request)
+	if err != nil {
+		return nil, err
+	}
+	r.Sandbox = outside.Report()
+	return &sandbox{outside: outside}, spec.follow(outside)
 }
 
-func (*sandbox) plan(*protocol.Files) *protocol.Sandbox { return &protocol.Sandbox{} }
-func (*sandbox) start()                                 {}
-func (*sandbox) finish(*report.Report)                  {}
-func (*sandbox) close()                                 {}
+// follow takes over what the sandbox's policy has decided.
+func (s *Spec) follow(outside *bwrap.Sandbox) error {
+	s.Args, s.Env, s.Dir = outside.Args, outside.Env, outside.Dir
+	for i := range s.Sidecars {
+		s.Sidecars[i].Env = outside.Environ(s.Sidecars[i].Env)
+	}
+	if user := outside.User; user != nil && s.User == nil {
+		s.User = &User{UID: user.UID, GID: user.GID, Groups: user.Groups}
+	}
+	if outside.Resources == nil {
+		return nil
+	}
+	// The caller's own limits go on top of a bundle's, field by field.
+	own, err := json.Marshal(s.Scope.Limits.Resources)
+	s.Scope.Limits.Resources = *outside.Resources
+	return errors.Join(err, json.Unmarshal(own, &s.Scope.Limits.Resources))
+}
+
+// open is the first step that changes anything on the host.
+func (s *sandbox) open() (err error) {
+	s.planned, s.link, err = s.outside.Open()
+	return err
+}
+
+func (s *sandbox) plan(files *protocol.Files) *protocol.Sandbox {
+	return &protocol.Sandbox{Plan: s.planned, Link: files.Add(s.link)}
+}
+
+// start leaves the link to the init, which has it by now.
+func (s *sandbox) start() { _ = s.link.Close() }
+
+func (s *sandbox) finish(r *report.Report) {
+	var warnings []string
+	r.Sandbox, warnings = s.outside.Close()
+	r.Warnings, s.finished = append(r.Warnings, warnings...), true
+}
+
+func (s *sandbox) close() {
+	_ = s.link.Close()
+	if !s.finished {
+		s.outside.Close()
+	}
+}
