@@ -10,6 +10,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/cgrun/cgrun/internal/units"
+	"github.com/cgrun/cgrun/pkg/capture"
 	"github.com/cgrun/cgrun/pkg/runner"
 	"github.com/cgrun/cgrun/pkg/scope"
 )
@@ -68,10 +69,23 @@ func (l *launch) timeOptions() []option {
 }
 
 func (l *launch) streamOptions() []option {
+	keep := parsed("capture", "SIZE", "keep each stream's head and tail within this size (16M if only implied), and print them at the end", &l.spec.Capture, parseCapture)
+	keep.canonical, keep.complete = respell(units.ParseSize, units.FormatSize), cobra.NoFileCompletions
 	return []option{
+		keep,
+		choice("on-overflow", "what more output than that does", &l.overflow, "truncate", "stop").withStandard("truncate"),
+		toggle("strict-output", "release output only after exit 0, no overflow and a clean verdict", &l.spec.Strict),
 		path("stdin", "inherit|null|FILE", "the command's input", &l.stdin).withStandard("inherit"),
 		choice("tty", "give the command its own terminal; auto does when stdin and stdout are terminals", &l.tty, "auto", "always", "never").withStandard("auto"),
 	}
+}
+
+func parseCapture(value string) (int64, error) {
+	n, err := units.ParseSize(value)
+	if err == nil && (n < 1 || n > capture.MaxLimit) {
+		err = fmt.Errorf("%q is not a size from 1 to %s", value, units.FormatSize(capture.MaxLimit))
+	}
+	return n, err
 }
 
 func (l *launch) processOptions() []option {

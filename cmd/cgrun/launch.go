@@ -148,7 +148,18 @@ func (l *launch) completeHistory() {
 
 func (l *launch) completeStreams() error {
 	s := &l.spec
-	s.Stdout, s.Stderr = os.Stdout, os.Stderr
+	s.StopOnOverflow = l.overflow == "stop"
+	if !l.json && s.Capture == 0 && !s.Strict && !s.StopOnOverflow {
+		s.Stdout, s.Stderr = os.Stdout, os.Stderr
+	}
+	switch l.tty {
+	case "always":
+		s.Terminal = runner.TerminalAlways
+	case "never":
+		s.Terminal = runner.TerminalNever
+	default:
+		s.Terminal = runner.TerminalAuto
+	}
 	switch l.stdin {
 	case "", "inherit":
 		s.Stdin = os.Stdin

@@ -23,6 +23,12 @@ func (o *outerTerminal) foreground() bool {
 	return err != nil || int(group) == unix.Getpgrp()
 }
 
+// controlling reports whether this process is under the terminal's job control.
+func (o *outerTerminal) controlling() bool {
+	_, err := unix.IoctlGetUint32(o.fd, unix.TIOCGPGRP)
+	return err == nil
+}
+
 // take makes the terminal raw, and returns the lines that were typed ahead.
 func (o *outerTerminal) take() (typed []byte) {
 	now, err := unix.IoctlGetTermios(o.fd, unix.TCGETS)
@@ -88,6 +94,9 @@ func configure(master int, outer *outerTerminal) error {
 		if modes, err = unix.IoctlGetTermios(outer.fd, unix.TCGETS); err != nil {
 			return os.NewSyscallError("TCGETS", err)
 		}
+	}
+	if outer == nil || !outer.controlling() {
+		modes.Cc[unix.VSUSP] = 0 // No shell would resume the command.
 	}
 	if outer == nil || !outer.isScreen {
 		modes.Oflag &^= unix.OPOST

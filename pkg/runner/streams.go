@@ -2,50 +2,94 @@ package runner
 
 import (
 	"errors"
+	"fmt"
 	"io"
-	"os"
-	"time"
 
-	"github.com/cgrun/cgrun/pkg/report"
+	"github.com/cgrun/cgrun/pkg/capture"
 )
 
 // Streams are a command's standard streams.
 type Streams struct {
-	Stdin          io.Reader
+	// Stdin is /dev/null if nil. An *os.File is handed to the command, as by
+	// os/exec. Any other reader is fed through a pipe, which is closed at its
+	// end; the report counts what the command left unread. The run does not
+	// wait for a Read that blocks, unless the reader has a Len or can seek.
+	Stdin io.Reader
+	// Stdout and Stderr are captured into the Result if nil. An *os.File is
+	// handed to the command, unless IdleTimeout or Output needs to see what
+	// passes, and may be closed once Start has returned. Any other writer gets
+	// the output as it comes, one Write at a time, even if it serves several
+	// streams. If it fails, the command gets SIGPIPE.
+	//
+	// After the command has ended by itself, the run waits for a slow writer
+	// until its Timeout or a stop. It then leaves a Write that blocks behind.
 	Stdout, Stderr io.Writer
 }
 
 // Output says what becomes of the commands' output.
-type Output struct{}
+type Output struct {
+	// Capture bounds each captured stream, of which the head and the tail are
+	// kept; zero is capture.DefaultLimit. If it or StopOnOverflow is set,
+	// streams that have a writer are captured as well.
+	Capture int64
+	// StopOnOverflow ends the run, as output_limit, at the first byte over the
+	// bound.
+	StopOnOverflow bool
+	// Strict keeps all output out of the Result and the report, unless the
+	// command exits with 0, nothing overflows and the verdict is clean. It
+	// cannot be combined with a writer or with OnChunk.
+	Strict bool
+	// Terminal says when the main command gets a pty. See [Process.Suspend]
+	// for the signals that a caller on a real terminal must pass on.
+	Terminal TerminalMode
 
-type streamSet struct {
-	null  *os.File
-	stdio [][3]*os.File
+	// OnActivity is called whenever the main command writes, and OnChunk with
+	// the output of every command. A run's hooks are called one at a time. One
+	// that panics is dropped, with a warning in the report. One that blocks
+	// holds up the output but no deadline, IdleTimeout included. A hook may
+	// stop the run, but must not wait for it.
+	OnActivity func()
+	OnChunk    func(Chunk)
 }
 
-func openStreams(spec *Spec, _ *Process) (*streamSet, error) {
-	null, err := os.OpenFile(os.DevNull, os.O_RDWR, 0)
-	if err != nil {
-		return nil, err
-	}
-	s := &streamSet{null: null}
-	for _, command := range spec.commands() {
-		stdio := [3]*os.File{null, null, null}
-		for fd, stream := range []any{command.Stdin, command.Stdout, command.Stderr} {
-			if file, ok := stream.(*os.File); ok {
-				stdio[fd] = file
-			} else if stream != nil {
-				s.close()
-				return nil, errors.New("a stream must be a file")
-			}
+// A Chunk is what one read of a stream gave. It may end within a character.
+type Chunk struct {
+	// Command is 0 for the main command, and i+1 for Sidecars[i].
+	Command int
+	// Stderr is false for standard output, and for all that is on a pty.
+	Stderr bool
+	// Data is valid until the hook returns.
+	Data []byte
+}
+
+// TerminalMode says when the main command gets a pty as its controlling
+// terminal. Without one it has none, since it runs in a session of its own.
+type TerminalMode int
+
+const (
+	// TerminalNever gives no pty.
+	TerminalNever TerminalMode = iota
+	// TerminalAuto gives one if Stdin and Stdout are both terminals, but not
+	// with WaitAll: the kernel hangs up a leader's group when it exits on a pty.
+	TerminalAuto
+	// TerminalAlways puts Stdout on a pty wherever it leads. Stdin is typed on
+	// it, unless Stdout is a terminal and Stdin is not.
+	TerminalAlways
+)
+
+func (s *Spec) checkStreams() error {
+	if s.Capture != 0 {
+		if _, err := capture.NewBuffer(s.Capture); err != nil {
+			return err
 		}
-		s.stdio = append(s.stdio, stdio)
 	}
-	return s, nil
+	if s.Terminal < TerminalNever || s.Terminal > TerminalAlways {
+		return fmt.Errorf("there is no terminal mode %d", s.Terminal)
+	}
+	for _, command := range s.commands() {
+		if s.Strict && (command.Stdout != nil || command.Stderr != nil || s.OnChunk != nil) {
+			return errors.New("strict output is held until the verdict, so it cannot go to a writer or to OnChunk")
+		}
+	}
+	return nil
 }
-
-func (s *streamSet) files(i int) (stdio [3]*os.File, terminal *os.File) { return s.stdio[i], nil }
-func (s *streamSet) start()                                             {}
-func (s *streamSet) finish(report.Outcome, time.Time) (abandoned bool)  { return false }
-func (s *streamSet) fill(*Result)                                       {}
-func (s *streamSet) close()                                             { _ = s.null.Close() }

@@ -1,0 +1,74 @@
+package runner
+
+import (
+	"io"
+	"os"
+	"reflect"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/cgrun/cgrun/pkg/capture"
+)
+
+// sharedWriter gives a caller's writer one Write at a time, and begins none
+// once the run is over.
+type sharedWriter struct {
+	to   io.Writer
+	turn chan struct{}
+	over <-chan struct{}
+}
+
+// share returns the run's one way to a writer. Files need none.
+func (s *streamSet) share(to io.Writer) io.Writer {
+	if _, isFile := to.(*os.File); isFile || to == nil {
+		return to
+	}
+	for _, shared := range s.writers {
+		// Writers that cannot be compared may be the same one.
+		if sameDestination(shared.to, to) || !isComparable(to) && !isComparable(shared.to) {
+			return &sharedWriter{to: to, turn: shared.turn, over: s.over}
+		}
+	}
+	shared := &sharedWriter{to: to, turn: make(chan struct{}, 1), over: s.over}
+	s.writers = append(s.writers, shared)
+	return shared
+}
+
+func (w *sharedWriter) Write(p []byte) (int, error) {
+	select {
+	case w.turn <- struct{}{}:
+		defer func() { <-w.turn }()
+	case <-w.over:
+	}
+	select {
+	case <-w.over:
+		return 0, io.ErrClosedPipe
+	default:
+		return w.to.Write(p)
+	}
+}
+
+func isComparable(w io.Writer) bool { return reflect.ValueOf(w).Comparable() }
+
+// sameDestination reports whether two writers are known to lead to one place.
+func sameDestination(a, b io.Writer) bool {
+	fileA, isFileA := a.(*os.File)
+	fileB, isFileB := b.(*os.File)
+	switch {
+	case !isFileA || !isFileB:
+		return a != nil && isComparable(a) && a == b
+	case capture.IsTerminal(fileA) && capture.IsTerminal(fileB):
+		return terminalDevice(fileA) == terminalDevice(fileB)
+	}
+	infoA, errA := fileA.Stat()
+	infoB, errB := fileB.Stat()
+	return errA == nil && errB == nil && os.SameFile(infoA, infoB)
+}
+
+// terminalDevice sees through /dev/tty.
+func terminalDevice(f *os.File) (device uint32) {
+	if conn, err := f.SyscallConn(); err == nil {
+		_ = conn.Control(func(fd uintptr) { device, _ = unix.IoctlGetUint32(int(fd), unix.TIOCGDEV) })
+	}
+	return device
+}
