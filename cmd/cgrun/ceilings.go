@@ -25,7 +25,7 @@ func (l *launch) ceilingOptions() []option {
 		ceiling("cpus", "N", "the most CPU, in processors, such as 1.5"),
 		ceiling("cpuset", "LIST", "the processors that it may use, such as 0-3,8"),
 		ceiling("pids", "N", "the most processes and threads"),
-		ceiling("oom", "kill|continue", "whether one OOM kill ends the whole run (default: kill)", "kill", "continue"),
+		ceiling("oom", "kill|continue", "whether one OOM kill ends the whole run, as it does by default", "kill", "continue"),
 		{name: "resources", arg: "FILE", help: "limits as an OCI LinuxResources document, under the flags above",
 			set: l.readResources, resolve: besideFile, early: true},
 	}

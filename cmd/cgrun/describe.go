@@ -3,6 +3,7 @@ package main
 import (
 	"cmp"
 	"fmt"
+	"maps"
 	"os"
 	"slices"
 	"strings"
@@ -17,6 +18,8 @@ type plan struct {
 	Backend  string   `json:"backend,omitempty"`
 	Nested   bool     `json:"nested,omitempty"`
 	Settings []entry  `json:"settings"`
+	// CgroupFiles are the limits as they would be written.
+	CgroupFiles map[string]string `json:"cgroup_files,omitempty"`
 }
 
 // entry is what is left of one option's settings once all layers have applied.
@@ -41,7 +44,7 @@ func (l *launch) describe() error {
 			settings = append(settings, setting{option: o, value: o.standard, source: "default"})
 		}
 	}
-	p := plan{l.spec.Args, string(placement.Backend), placement.Nested, merge(append(settings, l.applied...))}
+	p := plan{l.spec.Args, string(placement.Backend), placement.Nested, merge(append(settings, l.applied...)), placement.Settings()}
 	if l.json {
 		return printJSON(os.Stdout, p)
 	}
@@ -49,14 +52,19 @@ func (l *launch) describe() error {
 	if p.Nested {
 		where += ", inside the caller's run"
 	}
-	_, err = fmt.Printf("# command: %s\n# back end: %s\n%s", text.Command(p.Command), where, formatEntries(p.Settings))
+	var b strings.Builder
+	fmt.Fprintf(&b, "# command: %s\n# back end: %s\n", text.Command(p.Command), where)
+	for _, file := range slices.Sorted(maps.Keys(p.CgroupFiles)) {
+		fmt.Fprintf(&b, "# %s: %s\n", file, text.Line(p.CgroupFiles[file]))
+	}
+	_, err = os.Stdout.WriteString(b.String() + formatEntries(p.Settings))
 	return err
 }
 
 // merge keeps each option's last value, or all those of a list. The order is
 // that of the last settings, since of --memory and -p MemoryMax the later wins.
 func merge(settings []setting) []entry {
-	var entries []entry
+	entries := []entry{}
 	for _, s := range settings {
 		o := s.option
 		if o.flagOnly || o.name == profileOption {

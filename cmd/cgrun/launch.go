@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
-	"io"
 	"os"
 	"strconv"
 	"syscall"
@@ -167,19 +166,5 @@ func (l *launch) completeStreams() error {
 	default:
 		return l.supplyInput()
 	}
-	return nil
-}
-
-func (l *launch) supplyInput() error {
-	f, err := os.Open(l.stdin)
-	if err != nil {
-		return fmt.Errorf("--stdin: %w", err)
-	}
-	if info, err := f.Stat(); err == nil && info.IsDir() {
-		_ = f.Close()
-		return fmt.Errorf("--stdin: %s is a directory", l.stdin)
-	}
-	// The runner would pass a bare file on, and so not count what is left unread.
-	l.spec.Stdin = struct{ io.ReadSeeker }{f}
 	return nil
 }

@@ -21,7 +21,7 @@ const (
 )
 
 // exitStatus ends cgrun with this status and no further message.
-type exitStatus int
+type exitStatus int //nolint:errname // Zero is a status too, and no error.
 
 func (s exitStatus) Error() string { return "exit status " + strconv.Itoa(int(s)) }
 

@@ -1,0 +1,131 @@
+package main
+
+import (
+	"os"
+	"path/filepath"
+	"reflect"
+	"regexp"
+	"slices"
+	"strings"
+	"syscall"
+	"testing"
+	"time"
+	"unicode/utf8"
+
+	"github.com/cgrun/cgrun/internal/text"
+	"github.com/cgrun/cgrun/pkg/profile"
+	"github.com/cgrun/cgrun/pkg/runner"
+)
+
+// withFlags returns a launch that has applied the flags, each NAME=VALUE, on
+// top of the files.
+func withFlags(t *testing.T, files []profile.Profile, flags ...string) *launch {
+	t.Helper()
+	l := newLaunch()
+	settings, err := l.read(files)
+	if err != nil {
+		t.Fatal(err)
+	}
+	for _, flag := range flags {
+		name, value, _ := strings.Cut(flag, "=")
+		i := slices.IndexFunc(l.options, func(o *option) bool { return o.name == name })
+		settings = append(settings, setting{option: l.options[i], value: value})
+	}
+	if err := l.apply(settings); err != nil {
+		t.Fatal(err)
+	}
+	return l
+}
+
+func load(t *testing.T, name string) []profile.Profile {
+	t.Helper()
+	files, err := profile.Store{}.Load(name)
+	if err != nil {
+		t.Fatal(err)
+	}
+	return files
+}
+
+func loadText(t *testing.T, toml string) []profile.Profile {
+	t.Helper()
+	file := filepath.Join(t.TempDir(), "p.toml")
+	if err := os.WriteFile(file, []byte(toml), 0o600); err != nil {
+		t.Fatal(err)
+	}
+	return load(t, file)
+}
+
+func TestFlagsReachTheSpec(t *testing.T) {
+	for flags, want := range map[string]runner.Spec{
+		"timeout=1e-12 idle-timeout=2 cpu-time=3m outer-timeout=1h":   {Timeout: 1, IdleTimeout: 2 * time.Second, CPUTime: 3 * time.Minute, OuterTimeout: time.Hour},
+		"timeout=5 timeout=0 idle-timeout=infinity cpu-time=1e30":     {},
+		"grace=0 exit-grace=0s kill-wait=1ms":                         {Grace: runner.NoWait, ExitGrace: runner.NoWait, KillWait: time.Millisecond},
+		"timeout=5 property=RuntimeMaxSec=1h property=KillSignal=INT": {Timeout: time.Hour, StopSignal: syscall.SIGINT},
+		"property=TimeoutStopSec=9 grace=2 signal=hup":                {Grace: 2 * time.Second, StopSignal: syscall.SIGHUP},
+		"send-sighup=yes property=TimeoutStopSec=0":                   {Grace: runner.NoWait, SendSIGHUP: true},
+		"property=SendSIGHUP=yes wait-all=on":                         {SendSIGHUP: true, WaitAll: true},
+		"allow-missing=groups,cgroup nice=0":                          {AllowMissing: runner.Layers{Groups: true, Cgroup: true}, Nice: new(0)},
+		"label=a=1 label=b= label=a=2=3":                              {Labels: map[string]string{"a": "2=3", "b": ""}},
+		"working-directory=/ same-dir=true scratch=1 scratch=0":       {},
+	} {
+		got := withFlags(t, nil, strings.Fields(flags)...).spec
+		got.Scope = want.Scope
+		if !reflect.DeepEqual(got, want) {
+			t.Errorf("%s gives\n%+v, want\n%+v", flags, got, want)
+		}
+	}
+}
+
+func TestBuiltInProfilesAreValid(t *testing.T) {
+	profiles, err := profile.Store{}.List()
+	if err != nil || len(profiles) < 2 {
+		t.Fatal(profiles, err)
+	}
+	for _, p := range profiles {
+		if err := checkFiles(load(t, p.Name)); err != nil || p.Description == "" {
+			t.Errorf("%s, described as %q: %v", p.Name, p.Description, err)
+		}
+	}
+}
+
+func TestTheManualNamesEveryFlag(t *testing.T) {
+	var manual []byte
+	for _, page := range []string{"commands.md", "sandbox.md"} {
+		more, _ := os.ReadFile("../../docs/" + page)
+		manual = append(manual, more...)
+	}
+	for _, o := range newLaunch().options {
+		if o.help != "" && !regexp.MustCompile("--"+o.name+"[ =`]").Match(manual) {
+			t.Errorf("the manual lacks --%s", o.name)
+		}
+	}
+}
+
+func TestHelpFitsTheScreen(t *testing.T) {
+	for line := range strings.Lines(runHelp(newRoot(nil))) {
+		if utf8.RuneCountInString(line) > 81 {
+			t.Errorf("wider than 80 columns: %s", line)
+		}
+	}
+}
+
+// What --dry-run and "profile show" print is harmless on a terminal, and is a
+// profile with the same effect.
+func FuzzPrintedSettingsReadBack(f *testing.F) {
+	for _, seed := range []string{"plain", `"quoted" \ # not a comment`, "\x1b[2J\n\x00\x7f", "\u202e\U0001F600\ufffd"} {
+		f.Add(seed)
+	}
+	f.Fuzz(func(t *testing.T, value string) {
+		if !utf8.ValidString(value) || len(value) > 1000 || value == "" || value == "--" {
+			return
+		}
+		l := withFlags(t, load(t, "fixture"), "label=k="+value, "setenv="+value, "setenv=B", "description="+value, "timeout=90", "memory=1g", "wait-all=yes")
+		printed := formatProfile(l.applied)
+		if flat := strings.ReplaceAll(printed, "\n", " "); text.Line(flat) != flat {
+			t.Errorf("not printable: %q", printed)
+		}
+		if again := withFlags(t, loadText(t, printed)); !reflect.DeepEqual(again.spec, l.spec) || !slices.Equal(again.env, l.env) {
+			t.Errorf("%s\nreads back as %+v, want %+v", printed, again.spec, l.spec)
+		}
+	})
+}

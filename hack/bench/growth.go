@@ -1,0 +1,141 @@
+package main
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+)
+
+const growthHeader = `Growth. Each size is ten times the one before, so a factor above 10 grows faster than the work.
+
+| Work | Size | Time | Factor | A second | cgrun's memory | Factor |
+|---|---|---|---|---|---|---|
+`
+
+// point is what one size cost.
+type point struct {
+	time   samples
+	memory float64
+}
+
+// grow prints a row for each size that fits. One unit of work takes about this
+// much memory, and this many PIDs.
+func grow(work, memoryKind string, sizes []int, unitMiB, unitPIDs float64, measure func(n int) (point, error)) error {
+	var previous point
+	for _, n := range sizes {
+		if float64(n)*unitMiB > number("/proc/meminfo", "MemAvailable:")/1024 || float64(n)*unitPIDs > 0.8*number("/proc/sys/kernel/pid_max", "") {
+			fmt.Printf("| %s | %d | too large for this machine | | | | |\n", work, n)
+			continue
+		}
+		p, err := measure(n)
+		if err != nil {
+			return err
+		}
+		var slower, larger string
+		if previous.time != nil {
+			slower = fmt.Sprintf("%.1f×", p.time.median()/previous.time.median())
+			larger = fmt.Sprintf("%.1f×", p.memory/previous.memory)
+		}
+		fmt.Printf("| %s | %d | %s | %s | %.0f | %.1f MiB %s | %s |\n",
+			work, n, p.time.format("ms"), slower, float64(n)*1000/p.time.median(), p.memory, memoryKind, larger)
+		previous = p
+	}
+	return nil
+}
+
+// ending is a run and a way to end it, which is the part that is measured.
+type ending struct {
+	workload, flags []string
+	end             func(*held) error
+}
+
+func teardown(n int) ending {
+	return ending{crowdOf(n, true), []string{"--quiet", "--grace", "0", "--kill-wait", "1min"}, (*held).terminate}
+}
+
+// orphans all die at once, and the run ends when the last is reaped.
+func orphans(n int) ending {
+	return ending{crowdOf(n, false), []string{"--wait-all"}, (*held).release}
+}
+
+func (e ending) time() (float64, error) {
+	h, err := holdUnderCgrun(e.workload, e.flags...)
+	if err != nil {
+		return 0, err
+	}
+	time.Sleep(pause)
+	start := time.Now()
+	err = e.end(h)
+	return millisecondsSince(start), err
+}
+
+// peak watches the high-water marks of cgrun's processes. That costs time, so
+// it has a run of its own.
+func (e ending) peak() (float64, error) {
+	h, err := holdUnderCgrun(e.workload, e.flags...)
+	if err != nil {
+		return 0, err
+	}
+	pids := h.cgrunProcesses()
+	peaks := make([]float64, len(pids))
+	ended := make(chan error, 1)
+	go func() { ended <- e.end(h) }()
+	for {
+		for i := range pids {
+			peaks[i] = max(peaks[i], mebibytes(pids[i:i+1], "status", "VmHWM:"))
+		}
+		select {
+		case err := <-ended:
+			return peaks[0] + peaks[1], err
+		case <-time.After(time.Millisecond):
+		}
+	}
+}
+
+func (b *bench) growCrowd(work string, of func(n int) ending) error {
+	sizes := []int{200, 2000, 20000}
+	if b.quick {
+		sizes = []int{10, 100}
+	}
+	return grow(work, "peak RSS", sizes, 0.15, 1, func(n int) (point, error) {
+		s, err := interleave(b.scaled(3, 1), of(n).time)
+		if err != nil {
+			return point{}, err
+		}
+		memory, err := of(n).peak()
+		return point{s[0], memory}, err
+	})
+}
+
+func (b *bench) growTeardown() error { return b.growCrowd("processes in a teardown", teardown) }
+func (b *bench) growOrphans() error  { return b.growCrowd("orphans reaped", orphans) }
+
+// growRuns starts runs until all are live at once, and then ends them.
+func (b *bench) growRuns() error {
+	sizes := []int{b.scaled(100, 2), b.scaled(1000, 20)}
+	return grow("concurrent runs, started and ended", "Pss", sizes, 5, 16, func(n int) (point, error) {
+		var memory float64
+		s, err := interleave(b.scaled(3, 1), func() (float64, error) {
+			runs := make([]*held, n)
+			start := time.Now()
+			err := eightAtATime(n, func(i int) (err error) {
+				runs[i], err = holdUnderCgrun(sleeper())
+				return err
+			})
+			starting := millisecondsSince(start)
+			runs = slices.DeleteFunc(runs, func(h *held) bool { return h == nil })
+			memory = 0
+			for _, h := range runs {
+				memory += pss(h.cgrunProcesses()...)
+			}
+			start = time.Now()
+			err = errors.Join(err, eightAtATime(len(runs), func(i int) error { return runs[i].release() }))
+			return starting + millisecondsSince(start), err
+		})
+		if err != nil {
+			return point{}, err
+		}
+		return point{s[0], memory}, nil
+	})
+}
