@@ -33,6 +33,9 @@ const batch = 1024
 
 // Reaper adopts and reaps this process's orphans.
 type Reaper struct {
+	// Reaped, if set, is told of each orphan that Reap collects.
+	Reaped func(pid int, name string, status syscall.WaitStatus)
+
 	previous int32
 	wake     chan os.Signal
 	// earlier are the children from before Start; spared are later ones that
@@ -107,7 +110,7 @@ func (r *Reaper) Reap() (int, error) {
 			more, err := r.reapListed()
 			return count + more, err
 		}
-		if err := reapOne(pid); err != nil {
+		if err := r.reapOne(pid); err != nil {
 			return count, err
 		}
 	}
@@ -124,19 +127,26 @@ func (r *Reaper) reapListed() (count int, err error) {
 			return nil
 		}
 		count++
-		return reapOne(pid)
+		return r.reapOne(pid)
 	})
 	return count, err
 }
 
-func reapOne(pid int) error {
+func (r *Reaper) reapOne(pid int) error {
 	// A zombie child keeps its number until its parent reaps it.
 	orphan, err := pidfd.Open(pid)
 	if err != nil {
 		return unlessNoChild(err)
 	}
 	defer orphan.Close()
-	_, _, err = orphan.Reap()
+	var name string
+	if r.Reaped != nil {
+		name = proc.Name(pid)
+	}
+	status, reaped, err := orphan.Reap()
+	if reaped && r.Reaped != nil {
+		r.Reaped(pid, name, status)
+	}
 	return unlessNoChild(err)
 }
 

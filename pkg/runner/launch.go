@@ -25,6 +25,11 @@ func (p *Process) launch() (err error) {
 	if err := p.resolve(); err != nil {
 		return err
 	}
+	if p.sandbox != nil {
+		if err := p.sandbox.open(); err != nil {
+			return err
+		}
+	}
 	if p.streams, err = openStreams(p.spec, p); err != nil {
 		return err
 	}

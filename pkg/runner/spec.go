@@ -79,7 +79,8 @@ type Spec struct {
 	Scope scope.Options
 	// AllowMissing waives layers of evidence, but only those the host lacks.
 	AllowMissing Layers
-	// Sandbox, if set, confines all of the run's commands.
+	// Sandbox, if set, confines all of the run's commands together. A nil Env
+	// then has only bwrap.HarmlessVariables.
 	Sandbox *bwrap.Policy
 	// User, if set, is who the commands run as. It needs root.
 	User *User

@@ -109,6 +109,9 @@ func (s *supervisor) own() (err error) {
 		s.launcher = newSandbox(s)
 	}
 	s.run.Collect = s.launcher.collect
+	if commands[0].Terminal != nil {
+		s.run.WatchHangUps()
+	}
 	err = s.launcher.start(commands)
 	if errors.Is(err, pidfdgroup.ErrUnsupported) {
 		return &report.Error{
@@ -122,7 +125,7 @@ func (s *supervisor) own() (err error) {
 func (s *supervisor) command(planned protocol.Command) pidfdgroup.Command {
 	command := pidfdgroup.Command{
 		Args: planned.Args, Env: planned.Env, Dir: string(planned.Dir),
-		Files: map[int]*os.File{}, Terminal: s.files.Take(planned.Terminal),
+		Files: map[int]*os.File{}, Terminal: s.files.Take(planned.Terminal), JobControl: true,
 		Credential: s.plan.Credential, Nice: s.plan.Nice, Signals: s.plan.Signals,
 		Rlimits: map[int]unix.Rlimit{unix.RLIMIT_NOFILE: s.fileLimit},
 	}

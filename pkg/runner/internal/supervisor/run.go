@@ -122,6 +122,7 @@ func (s *supervisor) wait() report.Outcome {
 	if !s.run.Await(s.ctx, ended, nil) || s.stoppedWithUnit() {
 		return s.reason()
 	}
+	s.run.Unanchor(0)
 	outcome := s.ownOutcome()
 	if s.plan.WaitAll && !s.settle(s.ctx) {
 		return s.reason()

@@ -174,8 +174,10 @@ func (s *supervisor) cover(r *report.Report) {
 	select {
 	case <-s.acked:
 	case <-time.After(ackTimeout):
+		s.coverSandbox(r)
 		s.destination.Draft(r)
 	case <-s.eof:
+		s.coverSandbox(r)
 		// systemd removes a scope by itself, once this process has left.
 		if s.scope != nil && s.plan.Enrol == nil {
 			ctx, cancel := context.WithTimeout(context.Background(), time.Second)

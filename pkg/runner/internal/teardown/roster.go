@@ -28,6 +28,10 @@ type Roster struct {
 // Add records that sig is about to be sent. A dead process has no command line,
 // so this comes first.
 func (r *Roster) Add(pids []int, sig syscall.Signal) {
+	r.add(pids, sig, name)
+}
+
+func (r *Roster) add(pids []int, sig syscall.Signal, name func([]int) []report.Process) {
 	if r.last == nil {
 		r.last = make(map[int]syscall.Signal, len(pids))
 	}
@@ -38,7 +42,9 @@ func (r *Roster) Add(pids []int, sig syscall.Signal) {
 		}
 		r.last[pid] = sig
 	}
-	r.named = append(r.named, name(unnamed)...)
+	if len(unnamed) > 0 {
+		r.named = append(r.named, name(unnamed)...)
+	}
 }
 
 // Into lists the killed and the survivors.

@@ -124,6 +124,7 @@ func (r *Run) ask(signals []syscall.Signal, grace time.Duration) {
 		_ = r.Payload.Freeze(ctx)
 		cancel()
 	}
+	r.Unanchor(signals[0])
 	members := r.members()
 	r.roster.Add(r.leftovers(members), signals[0])
 	strays := r.strays(members)
@@ -182,6 +183,7 @@ func (r *Run) strays(pids []int) []int {
 func (r *Run) kill(wait time.Duration) {
 	ctx, cancel := context.WithTimeout(context.Background(), wait)
 	defer cancel()
+	r.Unanchor(0)
 	r.roster.Add(r.leftovers(r.members()), unix.SIGKILL)
 	started := time.Now()
 	for pause := firstPause; ; pause = min(2*pause, lastPause) {
@@ -240,14 +242,18 @@ func (r *Run) leftovers(pids []int) []int {
 }
 
 func (r *Run) livingLeaders() (pids []int) {
-	ended, cancel := context.WithCancel(context.Background())
-	cancel()
 	for _, group := range r.allGroups() {
-		if errors.Is(r.Owner.Wait(ended, group), context.Canceled) {
+		if r.leaderLives(group) {
 			pids = append(pids, group.PID)
 		}
 	}
 	return pids
+}
+
+func (r *Run) leaderLives(group pidfdgroup.Group) bool {
+	ended, cancel := context.WithCancel(context.Background())
+	cancel()
+	return errors.Is(r.Owner.Wait(ended, group), context.Canceled)
 }
 
 func (r *Run) members() []int {
