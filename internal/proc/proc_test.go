@@ -1,0 +1,31 @@
+package proc
+
+import (
+	"fmt"
+	"os"
+	"testing"
+
+	"golang.org/x/sys/unix"
+)
+
+func FuzzStat(f *testing.F) {
+	for _, name := range []string{"sh", "", "a) S 1 2 3 \n(b", "((", "\xff)"} {
+		f.Add(name)
+	}
+	f.Fuzz(func(t *testing.T, name string) {
+		_, _ = parseStat([]byte(name))
+		got, err := parseStat(fmt.Appendf(nil, "9 (%s) Z 1 2 3 0 -1 0 0 0 0 0 0 0 0 0 20 0 1 0 777 0 0\n", name))
+		if want := (Stat{Name: name, State: 'Z', Parent: 1, PGID: 2, SID: 3, StartTicks: 777}); got != want || err != nil {
+			t.Errorf("got %+v, %v", got, err)
+		}
+	})
+}
+
+func TestReadsThisProcess(t *testing.T) {
+	if stat, err := ReadStat(os.Getpid()); stat.Parent != os.Getppid() || stat.PGID != unix.Getpgrp() || err != nil {
+		t.Errorf("the stat is %+v, %v", stat, err)
+	}
+	if uid, err := UID(os.Getpid()); uid != os.Getuid() || err != nil {
+		t.Errorf("the user is %d, %v", uid, err)
+	}
+}

@@ -1,0 +1,196 @@
+package reap_test
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"os/exec"
+	"slices"
+	"strconv"
+	"strings"
+	"testing"
+	"unsafe"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/cgrun/cgrun/internal/pidfd"
+	"github.com/cgrun/cgrun/pkg/reap"
+)
+
+func must(t *testing.T, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
+func start(t *testing.T) *reap.Reaper {
+	t.Helper()
+	reaper, err := reap.Start()
+	must(t, err)
+	t.Cleanup(func() { must(t, reaper.Close()) })
+	return reaper
+}
+
+func hold(t *testing.T, pid int) *pidfd.Handle {
+	t.Helper()
+	handle, err := pidfd.Open(pid)
+	must(t, err)
+	t.Cleanup(func() {
+		_ = handle.Signal(unix.SIGKILL)
+		_ = handle.Close()
+	})
+	return handle
+}
+
+// orphan leaves a sleeping process whose parent has exited.
+func orphan(t *testing.T) (int, *pidfd.Handle) {
+	t.Helper()
+	output, err := exec.Command("sh", "-c", "sleep 600 >&- 2>&- & echo $!").Output()
+	must(t, err)
+	pid, err := strconv.Atoi(strings.TrimSpace(string(output)))
+	must(t, err)
+	return pid, hold(t, pid)
+}
+
+func wantPopulated(t *testing.T, reaper *reap.Reaper, want bool) {
+	t.Helper()
+	if got, err := reaper.Populated(); got != want || err != nil {
+		t.Errorf("populated is %v, %v; want %v", got, err, want)
+	}
+}
+
+func wantReaped(t *testing.T, reaper *reap.Reaper, want int) {
+	t.Helper()
+	if got, err := reaper.Reap(); got != want || err != nil {
+		t.Errorf("reaped %d, %v; want %d", got, err, want)
+	}
+}
+
+func TestFlagIsRestored(t *testing.T) {
+	flag := func() (value int32) {
+		_, _, _ = unix.Syscall(unix.SYS_PRCTL, unix.PR_GET_CHILD_SUBREAPER, uintptr(unsafe.Pointer(&value)), 0)
+		return value
+	}
+	for _, before := range []int32{1, 0} {
+		must(t, unix.Prctl(unix.PR_SET_CHILD_SUBREAPER, uintptr(before), 0, 0, 0))
+		reaper, err := reap.Start()
+		must(t, err)
+		during := flag()
+		must(t, reaper.Close())
+		if after := flag(); during != 1 || after != before {
+			t.Errorf("the flag went from %d to %d to %d", before, during, after)
+		}
+	}
+}
+
+func TestOrphanCountsUntilItIsReaped(t *testing.T) {
+	reaper := start(t)
+	wantPopulated(t, reaper, false)
+	pid, handle := orphan(t)
+	if orphans, err := reaper.Orphans(); !slices.Equal(orphans, []int{pid}) || err != nil {
+		t.Errorf("the orphans are %v, %v; want %d", orphans, err, pid)
+	}
+	wantReaped(t, reaper, 0)
+	must(t, reaper.Signal(pid, unix.SIGKILL))
+	must(t, handle.Wait(t.Context()))
+	wantPopulated(t, reaper, true)
+	wantReaped(t, reaper, 1)
+	wantPopulated(t, reaper, false)
+}
+
+func TestOtherChildrenKeepTheirStatuses(t *testing.T) {
+	exited := func(status int) *exec.Cmd {
+		cmd := exec.Command("sh", "-c", fmt.Sprint("exit ", status))
+		must(t, cmd.Start())
+		must(t, hold(t, cmd.Process.Pid).Wait(t.Context()))
+		return cmd
+	}
+	zombie, sleeper := exited(3), exec.Command("sleep", "600")
+	must(t, sleeper.Start())
+	hold(t, sleeper.Process.Pid)
+
+	reaper := start(t)
+	wantPopulated(t, reaper, false)
+	spared := exited(4)
+	must(t, reaper.Spare(spared.Process.Pid))
+	wantPopulated(t, reaper, true)
+	if err := reaper.Signal(sleeper.Process.Pid, unix.SIGKILL); !errors.Is(err, unix.ECHILD) {
+		t.Errorf("signalling an earlier child gave %v", err)
+	}
+	// The kernel offers the two other zombies before this one.
+	_, handle := orphan(t)
+	must(t, errors.Join(handle.Signal(unix.SIGKILL), handle.Wait(t.Context())))
+	wantReaped(t, reaper, 1)
+
+	must(t, sleeper.Process.Signal(unix.SIGTERM))
+	for want, cmd := range map[string]*exec.Cmd{"exit status 3": zombie, "exit status 4": spared, "signal: terminated": sleeper} {
+		if err := cmd.Wait(); err == nil || err.Error() != want {
+			t.Errorf("got %v, want %s", err, want)
+		}
+	}
+}
+
+func TestOnlyChildrenAreSignalled(t *testing.T) {
+	// The grandchild has a living parent, so it is no orphan.
+	reaper := start(t)
+	parent := exec.Command("sh", "-c", "sleep 600 & echo $!; wait $!; echo $?")
+	stdout, err := parent.StdoutPipe()
+	must(t, err)
+	must(t, parent.Start())
+	var pid, status int
+	_, err = fmt.Fscan(stdout, &pid)
+	must(t, err)
+	handle := hold(t, pid)
+	if err := reaper.Signal(pid, unix.SIGKILL); !errors.Is(err, unix.ECHILD) {
+		t.Errorf("signalling a grandchild gave %v", err)
+	}
+	must(t, handle.Signal(unix.SIGTERM))
+	if _, err := fmt.Fscan(stdout, &status); err != nil || status != 143 {
+		t.Errorf("the grandchild ended with %d, %v", status, err)
+	}
+	must(t, parent.Wait())
+}
+
+func TestRunReapsOrphansAsTheyDie(t *testing.T) {
+	reaper := start(t)
+	_, handle := orphan(t)
+	ctx, cancel := context.WithCancel(t.Context())
+	done := make(chan error)
+	go func() { done <- reaper.Run(ctx) }()
+	must(t, handle.Signal(unix.SIGKILL))
+	// Unlike a wait without WNOWAIT, this cannot reap the orphan itself.
+	for err := error(nil); !errors.Is(err, unix.ECHILD); {
+		err = unix.Waitid(unix.P_ALL, 0, new(unix.Siginfo), unix.WSTOPPED|unix.WEXITED|unix.WNOWAIT, nil)
+	}
+	cancel()
+	must(t, <-done)
+	if err := handle.Signal(0); !errors.Is(err, unix.ESRCH) {
+		t.Errorf("the orphan is still there: %v", err)
+	}
+}
+
+func Example() {
+	reaper, err := reap.Start()
+	if err != nil {
+		fmt.Fprintln(os.Stderr, err)
+		return
+	}
+	defer reaper.Close()
+	_ = exec.Command("sh", "-c", "sleep 600 &").Run()
+
+	orphans, _ := reaper.Orphans()
+	fmt.Println("orphans:", len(orphans))
+	for _, pid := range orphans {
+		_ = reaper.Signal(pid, unix.SIGKILL)
+	}
+	for populated := true; populated; populated, _ = reaper.Populated() {
+		<-reaper.Wake()
+		_, _ = reaper.Reap()
+	}
+	fmt.Println("none left")
+	// Output:
+	// orphans: 1
+	// none left
+}
