@@ -39,8 +39,10 @@ func (l *launch) describe() error {
 		return l.refuse(err)
 	}
 	var settings []setting
+	sandboxed := l.sandbox.options()
 	for _, o := range l.options {
-		if o.standard != "" {
+		moot := l.spec.Sandbox == nil && slices.ContainsFunc(sandboxed, func(s option) bool { return s.name == o.name })
+		if o.standard != "" && !moot {
 			settings = append(settings, setting{option: o, value: o.standard, source: "default"})
 		}
 	}

@@ -36,6 +36,9 @@ func (l *launch) finish(result *runner.Result) error {
 	default:
 		lines = notices(&result.Report)
 	}
+	if l.spec.Strict && !l.quiet && result.Error == nil && result.Stdout == nil {
+		lines = append(lines, "output withheld: --strict-output needs exit 0, no overflow and a clean verdict")
+	}
 	deadline := l.lastMoment(result)
 	if err := l.deliver(&result.Report, deadline); err != nil {
 		failure := statusRefused

@@ -72,13 +72,30 @@ func runHelp(cmd *cobra.Command) string {
 // helpEntry is a flag and, wrapped beside it, its help.
 func (o option) helpEntry() string {
 	const indent, width = 30, 80
-	line := "      --" + o.name
+	line := "      " + o.synopsis()
 	if o.short != "" {
-		line = "  -" + o.short + ", --" + o.name
+		line = "  " + o.synopsis()
 	}
-	if o.arg != "" {
-		line += " " + o.arg
+	var done string
+	for i, word := range o.helpWords() {
+		if i == 0 && len(line) >= indent || len(line)+1+len(word) > width {
+			done, line = done+line+"\n", ""
+		}
+		line = fmt.Sprintf("%-*s %s", indent, line, word)
 	}
+	return done + line + "\n"
+}
+
+func (o option) synopsis() string {
+	flag := strings.TrimSpace("--" + o.name + " " + o.arg)
+	if o.short != "" {
+		return "-" + o.short + ", " + flag
+	}
+	return flag
+}
+
+// helpWords is the help, split where a line may break.
+func (o option) helpWords() []string {
 	words := strings.Fields(o.help)
 	if o.standard != "" {
 		words = append(words, "(default: "+o.standard+")")
@@ -86,12 +103,5 @@ func (o option) helpEntry() string {
 	if o.repeat {
 		words = append(words, "(repeatable)")
 	}
-	var done string
-	for i, word := range words {
-		if i == 0 && len(line) >= indent || len(line)+1+len(word) > width {
-			done, line = done+line+"\n", ""
-		}
-		line = fmt.Sprintf("%-*s %s", indent, line, word)
-	}
-	return done + line + "\n"
+	return words
 }

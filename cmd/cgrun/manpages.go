@@ -3,8 +3,10 @@
 package main
 
 import (
+	"fmt"
 	"log"
 	"os"
+	"strings"
 
 	"github.com/spf13/cobra/doc"
 )
@@ -21,8 +23,33 @@ func main() {
 	root := newRoot(nil)
 	root.InitDefaultCompletionCmd()
 	root.DisableAutoGenTag = true
+	run, _, err := root.Find([]string{"run"})
+	if err != nil {
+		log.Fatal(err)
+	}
+	// The generator would list the flags by name, without their values' names.
+	run.ResetFlags()
+	run.Long = runManual()
+	root.Long = run.Long
 	header := &doc.GenManHeader{Section: "1", Source: "cgrun " + version(), Manual: "cgrun manual"}
 	if err := doc.GenManTree(root, header, os.Args[1]); err != nil {
 		log.Fatal(err)
 	}
+}
+
+// runManual is the help of run, as Markdown.
+func runManual() string {
+	var b strings.Builder
+	prose, statuses, _ := strings.Cut(runDescription, "Exit status:\n")
+	fmt.Fprintf(&b, "%s# EXIT STATUS\n\n```\n%s\n```\n\n# FLAGS\n", prose, statuses)
+	escape := strings.NewReplacer("*", `\*`, "_", `\_`, "[", `\[`, "~", `\~`)
+	for _, t := range new(launch).topics() {
+		fmt.Fprintf(&b, "\n### %s\n", t.title)
+		for _, o := range t.options {
+			if o.help != "" {
+				fmt.Fprintf(&b, "\n`%s`\n: %s\n", o.synopsis(), escape.Replace(strings.Join(o.helpWords(), " ")))
+			}
+		}
+	}
+	return b.String()
 }

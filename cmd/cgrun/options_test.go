@@ -89,10 +89,9 @@ func TestBuiltInProfilesAreValid(t *testing.T) {
 }
 
 func TestTheManualNamesEveryFlag(t *testing.T) {
-	var manual []byte
-	for _, page := range []string{"commands.md", "sandbox.md"} {
-		more, _ := os.ReadFile("../../docs/" + page)
-		manual = append(manual, more...)
+	manual, err := os.ReadFile("../../docs/commands.md")
+	if err != nil {
+		t.Fatal(err)
 	}
 	for _, o := range newLaunch().options {
 		if o.help != "" && !regexp.MustCompile("--"+o.name+"[ =`]").Match(manual) {

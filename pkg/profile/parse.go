@@ -70,13 +70,17 @@ func (p *Profile) checkSyntax(text []byte) error {
 	return fmt.Errorf("%s: %s", p.source(line), problem)
 }
 
-// quotingHint explains the commonest slip, `timeout = 30s`.
+// quotingHint explains the commonest slips: `timeout = 30s`, and text pasted
+// from a web page.
 func quotingHint(text []byte, line int) string {
 	lines := bytes.SplitN(text, []byte("\n"), line+1)
 	if line > len(lines) {
 		return ""
 	}
 	statement, _, _ := strings.Cut(string(lines[line-1]), "#")
+	if strings.ContainsAny(statement, "\u00a0\u2018\u2019\u201c\u201d") {
+		return "TOML needs straight quotes and plain spaces, not curly or no-break ones"
+	}
 	key, value, ok := strings.Cut(statement, "=")
 	key, value = strings.TrimSpace(key), strings.TrimSpace(value)
 	if !ok || value == "" || len(statement) > 200 || strings.ContainsAny(statement, `"'[{`) {

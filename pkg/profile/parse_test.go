@@ -80,6 +80,7 @@ func TestParseErrors(t *testing.T) {
 		"pids = 1\n\npids = 2":                "f:3: key pids is already defined",
 		"a = 1\nb = \"open\nc = 2":            "f:2: ",
 		"a = 1\nmemory: 1G":                   "f:2: ",
+		"timeout = \u201c30s\u201d":           "f:1: TOML needs straight quotes",
 		"[[sidecar]]":                         "f:1: no setting takes a [[sidecar]] table",
 		"a = [[[1]]]":                         "f:1: a: an array holds",
 		"a = [{b = 1}]":                       "f:1: a: an array holds",
