@@ -62,7 +62,22 @@ func (c *Conn) Start(ctx context.Context, unit string, properties []Property) er
 	if err != nil {
 		return err
 	}
-	if err = c.awaitJob(ctx, job); err != nil && ctx.Err() != nil {
+	return c.awaitStart(ctx, job)
+}
+
+// Rejoin waits for a start that was asked for on a connection since lost. It
+// changes nothing of a scope that has started.
+func (c *Conn) Rejoin(ctx context.Context, unit string) error {
+	var job dbus.ObjectPath
+	if err := c.send(ctx, managerPath, service+".Manager.StartUnit", unit, "fail").Result(ctx, &job); err != nil {
+		return err
+	}
+	return c.awaitStart(ctx, job)
+}
+
+func (c *Conn) awaitStart(ctx context.Context, job dbus.ObjectPath) error {
+	err := c.awaitJob(ctx, job)
+	if err != nil && ctx.Err() != nil {
 		// A job left queued would later move whoever has the caller's PID.
 		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), cancelWait)
 		defer cancel()

@@ -54,7 +54,7 @@ func legacyField(r specs.LinuxResources) string {
 	memory, cpu := cmp.Or(r.Memory, new(specs.LinuxMemory)), cmp.Or(r.CPU, new(specs.LinuxCPU))
 	io, network := cmp.Or(r.BlockIO, new(specs.LinuxBlockIO)), cmp.Or(r.Network, new(specs.LinuxNetwork))
 	switch {
-	case valueOf(memory.Kernel) > 0:
+	case valueOf(memory.Kernel) > 0: //nolint:staticcheck // deprecated, but documents still have it
 		return "memory.kernel"
 	case valueOf(memory.KernelTCP) > 0:
 		return "memory.kernelTCP"

@@ -24,6 +24,8 @@ const (
 	// managerWait bounds a talk with systemd if the context does not sooner.
 	// It is D-Bus's customary timeout.
 	managerWait = 25 * time.Second
+	// userAbsence is how long a user's manager may take to re-execute itself.
+	userAbsence = 5 * time.Second
 	// infinity is systemd's value for no limit.
 	infinity       = uint64(math.MaxUint64)
 	maxDescription = 1024
@@ -114,42 +116,75 @@ func (p Placement) Enrol(ctx context.Context) (*Scope, error) {
 
 func (s *Scope) enrol(ctx context.Context) error {
 	p := &s.placement
-	conn, err := manager.Dial(ctx, p.plan.Socket)
-	if errors.Is(err, unix.ECONNREFUSED) || errors.Is(err, unix.ENOENT) {
-		return noManager(p.plan.User, err.Error())
-	} else if err != nil {
-		return p.notStarted(err)
-	}
-	defer func() { _ = conn.Close() }()
 	properties, err := p.transientProperties()
 	if err != nil {
 		return err
 	}
-	defaultTasks := conn.DefaultTasksMax(ctx)
-	if err := conn.Start(ctx, p.Unit, properties); err != nil {
-		return p.notStarted(err)
-	}
-	invocation := conn.InvocationID(ctx)
-	if s.Root, err = p.openOwnUnit(); err != nil {
-		return err
-	}
-	var tasks uint64
-	if err := defaultTasks.Result(ctx, &tasks); err != nil {
-		return p.notStarted(err)
-	}
-	p.defaultTasks(tasks)
-	if err := s.furnish(true); err != nil {
-		return err
-	}
-	if err := s.verifyFilters(); err != nil {
-		return err
-	}
+	var asked bool
+	var unfit error
 	var id []byte
-	if err := invocation.Result(ctx, &id); err != nil {
+	err = p.talk(ctx, func(conn *manager.Conn) error {
+		if s.Root == nil {
+			repeated := asked
+			asked = true
+			if err := p.startUnit(ctx, conn, properties, repeated); err != nil {
+				return err
+			}
+		}
+		// The manager answers while the tree is made.
+		invocation := conn.InvocationID(ctx)
+		if s.Root == nil {
+			if unfit = s.occupyUnit(); unfit != nil {
+				return nil
+			}
+		}
+		return invocation.Result(ctx, &id)
+	})
+	switch {
+	case manager.Absent(err):
+		return noManager(p.plan.User, err.Error())
+	case err != nil:
 		return p.notStarted(err)
 	}
 	s.InvocationID = hex.EncodeToString(id)
-	return nil
+	return unfit
+}
+
+// talk waits out a restart of the manager. A user's may be gone for good and
+// have left its socket, but the system's always comes back.
+func (p *Placement) talk(ctx context.Context, exchange func(*manager.Conn) error) error {
+	absence := managerWait
+	if p.plan.User {
+		absence = userAbsence
+	}
+	return manager.Talk(ctx, p.plan.Socket, absence, exchange)
+}
+
+// startUnit is repeated if an earlier request may have reached the manager.
+func (p *Placement) startUnit(ctx context.Context, conn *manager.Conn, properties []manager.Property, repeated bool) error {
+	defaultTasks := conn.DefaultTasksMax(ctx)
+	err := conn.Start(ctx, p.Unit, properties)
+	if repeated && errors.Is(err, manager.ErrUnitExists) {
+		err = conn.Rejoin(ctx, p.Unit)
+	}
+	if err != nil {
+		return err
+	}
+	var tasks uint64
+	if err = defaultTasks.Result(ctx, &tasks); err == nil {
+		p.defaultTasks(tasks)
+	}
+	return err
+}
+
+func (s *Scope) occupyUnit() (err error) {
+	if s.Root, err = s.placement.openOwnUnit(); err != nil {
+		return err
+	}
+	if err := s.furnish(true); err != nil {
+		return err
+	}
+	return s.verifyFilters()
 }
 
 func (p *Placement) notStarted(err error) error {
@@ -192,56 +227,4 @@ func (p *Placement) openOwnUnit() (*Cgroup, error) {
 		return nil, errors.Join(fmt.Errorf("%s does not list this process", dir), err, root.Close())
 	}
 	return root, nil
-}
-
-func (s *Scope) removeUnit(ctx context.Context) error {
-	// systemd collects a unit in the turn of its loop that removes the cgroup,
-	// before it takes another request.
-	now, err := s.Root.state()
-	if err != nil || now.removed {
-		return err
-	}
-	if now.populated {
-		return s.Root.failed("remove", "", unix.EBUSY)
-	}
-	// It would notice by itself, but the kernel may tell it 10 ms late. And it
-	// leaves cgroups behind whose permissions were taken away.
-	_ = s.Root.removeChildren()
-	ctx, cancel := context.WithTimeout(ctx, managerWait)
-	defer cancel()
-	conn, err := manager.Dial(ctx, s.placement.plan.Socket)
-	if err == nil {
-		err = errors.Join(conn.Stop(ctx, s.InvocationID), conn.Close())
-	}
-	if err != nil && !s.Root.removed() {
-		return fmt.Errorf("stop the empty unit %s: %w", s.placement.Unit, err)
-	}
-	return nil
-}
-
-// Settle waits until systemd has collected whatever a failed Enrol left. Call
-// it once the process that tried has exited. It changes nothing, and returns
-// at once if the name belongs to a unit that has processes.
-func (p Placement) Settle(ctx context.Context) error {
-	if p.Backend != Systemd {
-		return nil
-	}
-	ctx, cancel := context.WithTimeout(ctx, managerWait)
-	defer cancel()
-	conn, err := manager.Dial(ctx, p.plan.Socket)
-	if err != nil {
-		return err
-	}
-	defer func() { _ = conn.Close() }()
-	for {
-		cgroupPath, loaded, err := conn.ControlGroup(ctx, p.Unit)
-		if err != nil || !loaded || cgroupPath == "" {
-			return err
-		}
-		dir, _ := p.plan.Caller.Mount.directory(cgroupPath)
-		if events, _ := os.ReadFile(filepath.Join(dir, eventsFile)); strings.Contains(string(events), "populated 1") {
-			return nil
-		}
-		time.Sleep(notifySpacing / 4)
-	}
 }

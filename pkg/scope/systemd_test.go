@@ -166,6 +166,21 @@ func TestJobThatIsLateIsWithdrawn(t *testing.T) {
 	wantUnit(t, p.Unit, "LoadState=not-found")
 }
 
+func TestManagerThatReexecutesIsWaitedFor(t *testing.T) {
+	testhost.Need(t, testhost.Systemd, testhost.Disposable, testhost.Root)
+	reexec := exec.CommandContext(patient(t), "sh", "-c", "for i in 1 2 3; do systemctl daemon-reexec; sleep 0.1; done")
+	check(t, reexec.Start())
+	done := make(chan error, 1)
+	go func() { done <- reexec.Wait() }()
+	for len(done) == 0 {
+		s, exit := enrol(t, Options{Unit: t.Name()})
+		exit()
+		check(t, s.Root.WaitEmpty(patient(t)))
+		check(t, s.Remove(patient(t)))
+	}
+	check(t, <-done)
+}
+
 func TestMissingDependencyIsRefused(t *testing.T) {
 	testhost.Need(t, testhost.Systemd)
 	p := place(t, Options{Properties: []string{"BindsTo=absent.service"}})

@@ -1,0 +1,63 @@
+package scope
+
+import (
+	"context"
+	"fmt"
+	"os"
+	"path/filepath"
+	"strings"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/cgrun/cgrun/internal/manager"
+)
+
+func (s *Scope) removeUnit(ctx context.Context) error {
+	// systemd collects a unit in the turn of its loop that removes the cgroup,
+	// before it takes another request.
+	now, err := s.Root.state()
+	if err != nil || now.removed {
+		return err
+	}
+	if now.populated {
+		return s.Root.failed("remove", "", unix.EBUSY)
+	}
+	// It would notice by itself, but the kernel may tell it 10 ms late. And it
+	// leaves cgroups behind whose permissions were taken away.
+	_ = s.Root.removeChildren()
+	ctx, cancel := context.WithTimeout(ctx, managerWait)
+	defer cancel()
+	err = s.placement.talk(ctx, func(conn *manager.Conn) error { return conn.Stop(ctx, s.InvocationID) })
+	if err != nil && !s.Root.removed() {
+		return fmt.Errorf("stop the empty unit %s: %w", s.placement.Unit, err)
+	}
+	return nil
+}
+
+// Settle waits until systemd has collected whatever a failed Enrol left. Call
+// it once the process that tried has exited. It changes nothing, and returns
+// at once if the name belongs to a unit that has processes.
+func (p Placement) Settle(ctx context.Context) error {
+	if p.Backend != Systemd {
+		return nil
+	}
+	ctx, cancel := context.WithTimeout(ctx, managerWait)
+	defer cancel()
+	conn, err := manager.Dial(ctx, p.plan.Socket)
+	if err != nil {
+		return err
+	}
+	defer func() { _ = conn.Close() }()
+	for {
+		cgroupPath, loaded, err := conn.ControlGroup(ctx, p.Unit)
+		if err != nil || !loaded || cgroupPath == "" {
+			return err
+		}
+		dir, _ := p.plan.Caller.Mount.directory(cgroupPath)
+		if events, _ := os.ReadFile(filepath.Join(dir, eventsFile)); strings.Contains(string(events), "populated 1") {
+			return nil
+		}
+		time.Sleep(notifySpacing / 4)
+	}
+}
