@@ -191,7 +191,7 @@ func (c *Command) check() error {
 	}
 	for fd, file := range c.Files {
 		if fd < 3 || file == nil {
-			return fmt.Errorf("Files[%d] must be a file, with a number from 3 up", fd)
+			return fmt.Errorf("the further descriptor %d must be a file, with a number from 3 up", fd)
 		}
 	}
 	return nil

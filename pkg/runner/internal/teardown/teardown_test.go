@@ -137,24 +137,23 @@ func TestOwnershipControls(t *testing.T) {
 		fault         *testhost.Fault
 	}
 	replace := func(s scene, with int) error { return unix.Dup3(with, s.descriptor(*s.victim), unix.O_CLOEXEC) }
-	for name, tamper := range map[string]func(scene) error{
-		"no ownership entry":    func(s scene) error { *s.victim = s.stranger; return nil },
-		"wrong leader":          func(s scene) error { s.victim.PID = s.stranger.PID; return nil },
-		"wrong start time":      func(s scene) error { s.victim.StartTicks++; return nil },
-		"wrong PGID":            func(s scene) error { s.victim.PGID = s.stranger.PGID; return nil },
-		"another group's pidfd": func(s scene) error { s.victim.Inode = s.Groups[0].Inode; return nil },
-		"pidfd closed":          func(s scene) error { return unix.Close(s.descriptor(*s.victim)) },
-		"number reused by a file": func(s scene) error {
+	for name, tamper := range map[string]func(scene){
+		"no ownership entry":    func(s scene) { *s.victim = s.stranger },
+		"wrong leader":          func(s scene) { s.victim.PID = s.stranger.PID },
+		"wrong start time":      func(s scene) { s.victim.StartTicks++ },
+		"wrong PGID":            func(s scene) { s.victim.PGID = s.stranger.PGID },
+		"another group's pidfd": func(s scene) { s.victim.Inode = s.Groups[0].Inode },
+		"pidfd closed":          func(s scene) { must(s.T, unix.Close(s.descriptor(*s.victim))) },
+		"number reused by a file": func(s scene) {
 			// pidfd_send_signal would take this for a handle on the stranger.
 			file, err := os.Open(fmt.Sprint("/proc/", s.stranger.PID))
-			return errors.Join(err, replace(s, int(file.Fd())), file.Close())
+			must(s.T, errors.Join(err, replace(s, int(file.Fd())), file.Close()))
 		},
-		"replaced by a live pidfd": func(s scene) error {
-			return s.strangerPidfd.Use(func(fd int) error { return replace(s, fd) })
+		"replaced by a live pidfd": func(s scene) {
+			must(s.T, s.strangerPidfd.Use(func(fd int) error { return replace(s, fd) }))
 		},
-		"stop refused": func(s scene) error {
+		"stop refused": func(s scene) {
 			*s.fault = testhost.Fault{Call: unix.SYS_PIDFD_SEND_SIGNAL, Arg: 1, Value: uint32(s.descriptor(*s.victim)), Errno: unix.EPERM}
-			return nil
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -165,10 +164,10 @@ func TestOwnershipControls(t *testing.T) {
 			b.supervise()
 			before, _, after := b.add(sleeper), b.add(sleeper), b.add(sleeper)
 			fault := testhost.Fault{Call: unix.SYS_REBOOT, Errno: unix.EPERM}
-			must(t, tamper(scene{b, &b.Groups[1], stranger, strangerPidfd, &fault}))
+			tamper(scene{b, &b.Groups[1], stranger, strangerPidfd, &fault})
 
 			var evidence report.Cleanup
-			testhost.WithFault(t, fault, func() { evidence = b.Stop(term, 100*time.Millisecond, time.Second) })
+			testhost.WithFault(t, fault, func() { evidence = b.Stop(term, 100*time.Millisecond, 500*time.Millisecond) })
 
 			if !reaped(before) || !reaped(after) || evidence.Groups[0].State != report.Empty || evidence.Groups[2].State != report.Empty {
 				t.Errorf("the valid groups were not stopped: %+v", evidence)
