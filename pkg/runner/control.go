@@ -84,6 +84,7 @@ func (p *Process) follow(started chan<- struct{}) (*protocol.Final, error) {
 			}
 		case event.Ending != nil:
 			p.result.Status = *event.Ending
+			p.streams.clock.Stop()
 			p.clock.shorten(p.spec.teardownTime())
 			if p.scope != nil && p.spec.User != nil {
 				_ = p.scope.Root.SetNote("stopping", []byte("1"))

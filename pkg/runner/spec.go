@@ -182,7 +182,7 @@ func (s *Spec) check() error {
 	case s.Sampler != nil && (s.Sampler.Interval <= 0 || s.Sampler.Func == nil):
 		return errors.New("a sampler needs an interval and a function")
 	}
-	return s.User.check()
+	return cmp.Or(s.checkStreams(), s.User.check())
 }
 
 func (c *Command) check() error {

@@ -65,9 +65,6 @@ type output struct {
 
 // openStreams starts nothing. The caller calls close.
 func openStreams(spec *Spec, p *Process) (*streamSet, error) {
-	if err := spec.checkStreams(); err != nil {
-		return nil, err
-	}
 	null, err := os.OpenFile(os.DevNull, os.O_RDWR, 0)
 	if err != nil {
 		return nil, err
