@@ -1,5 +1,120 @@
 package main
 
-import "github.com/spf13/cobra"
+import (
+	"errors"
+	"fmt"
+	"os"
+	"strings"
+	"sync"
+	"time"
 
-func operationCommands() []*cobra.Command { return nil }
+	"github.com/spf13/cobra"
+
+	"github.com/cgrun/cgrun/internal/text"
+	"github.com/cgrun/cgrun/internal/units"
+	"github.com/cgrun/cgrun/pkg/inventory"
+	"github.com/cgrun/cgrun/pkg/report"
+)
+
+// statusNotClean is the status of an operation that left something behind.
+const statusNotClean = 123
+
+func operationCommands() []*cobra.Command {
+	return []*cobra.Command{
+		newListCommand(), newInspectCommand(), newStopCommand(), newKillCommand(), newFreezeCommand(), newThawCommand(),
+		newGCCommand(), newWaitCommand(), newLogsCommand(), newDoctorCommand(), newMetricsCommand(),
+	}
+}
+
+// hostInventory searches under a cgroup directory, or everywhere.
+func hostInventory(root string) inventory.Inventory {
+	return inventory.Inventory{Root: root, History: report.DefaultHistory(), Warn: func(err error) { complain("warning: " + err.Error()) }}
+}
+
+func complain(line string) { fmt.Fprintln(os.Stderr, "cgrun: "+text.Line(line)) }
+
+// printLines prints lines that may hold other people's text.
+func printLines(lines ...string) error {
+	var b strings.Builder
+	for _, line := range lines {
+		b.WriteString(text.Line(line) + "\n")
+	}
+	_, err := os.Stdout.WriteString(b.String())
+	return err
+}
+
+// naming completes a command whose arguments name runs: one, or any number.
+func naming(several bool, cmd *cobra.Command) *cobra.Command {
+	cmd.Args = func(cmd *cobra.Command, names []string) error {
+		if len(names) == 0 {
+			return fmt.Errorf(`%s needs a run: an id, the start of one, or a unit; see "cgrun list"`, cmd.Name())
+		}
+		if len(names) > 1 && !several {
+			return fmt.Errorf("%s takes one run, but got %d", cmd.Name(), len(names))
+		}
+		return nil
+	}
+	cmd.ValidArgsFunction = func(_ *cobra.Command, _ []string, typed string) ([]cobra.Completion, cobra.ShellCompDirective) {
+		runs, _ := inventory.Inventory{History: report.DefaultHistory()}.List(inventory.Include{Finished: !several})
+		var ids []cobra.Completion
+		for _, r := range runs {
+			if strings.HasPrefix(r.ID, typed) && report.CheckID(r.ID) == nil {
+				ids = append(ids, cobra.CompletionWithDesc(r.ID, fit(string(r.State)+": "+commandOf(r), 60)))
+			}
+		}
+		return ids, cobra.ShellCompDirectiveNoFileComp
+	}
+	return cmd
+}
+
+// forEachRun acts on all the named runs at once, so that their waits overlap.
+// One failure does not spare the others; each gets a line, and the status 125.
+func forEachRun(names []string, act func(i int, r inventory.Run) error) error {
+	const atOnce = 64
+	runs, failures := hostInventory("").FindAll(names)
+	var acting sync.WaitGroup
+	slots := make(chan struct{}, atOnce)
+	type identity struct{ id, cgroup string }
+	seen := map[identity]bool{}
+	for i, r := range runs {
+		if key := (identity{r.ID, r.Cgroup}); failures[i] == nil && !seen[key] {
+			seen[key] = true
+			slots <- struct{}{}
+			acting.Go(func() {
+				failures[i] = act(i, r)
+				<-slots
+			})
+		}
+	}
+	acting.Wait()
+	if errors.Join(failures...) == nil {
+		return nil
+	}
+	for _, err := range failures {
+		if err != nil {
+			complain(err.Error())
+		}
+	}
+	return exitStatus(statusRefused)
+}
+
+// durationFlag is a duration in cgrun's own spelling, which may be absent.
+type durationFlag struct {
+	value time.Duration
+	given bool
+}
+
+func (f *durationFlag) Set(s string) (err error) {
+	f.value, err = units.ParseDuration(s)
+	f.given = true
+	return err
+}
+
+func (f *durationFlag) String() string {
+	if !f.given {
+		return ""
+	}
+	return units.FormatDuration(f.value)
+}
+
+func (f *durationFlag) Type() string { return "DURATION" }

@@ -63,7 +63,7 @@ func (h History) Save(r *Report) error {
 }
 
 func (h History) save(r *Report) error {
-	if err := checkID(r.ID); err != nil {
+	if err := CheckID(r.ID); err != nil {
 		return err
 	}
 	data, err := json.Marshal(r.withoutText())
@@ -113,7 +113,7 @@ func (h History) IDs() ([]string, error) {
 	names, err := h.names()
 	var ids []string
 	for _, name := range names {
-		if id, ok := strings.CutSuffix(name, recordSuffix); ok && checkID(id) == nil {
+		if id, ok := strings.CutSuffix(name, recordSuffix); ok && CheckID(id) == nil {
 			ids = append(ids, id)
 		}
 	}
@@ -135,7 +135,7 @@ func (h History) names() ([]string, error) {
 
 // Load returns one record. The error wraps fs.ErrNotExist if there is none.
 func (h History) Load(id string) (*Report, error) {
-	if err := checkID(id); err != nil {
+	if err := CheckID(id); err != nil {
 		return nil, err
 	}
 	// O_NONBLOCK keeps a FIFO in the record's place from hanging the reader.
@@ -177,8 +177,9 @@ func readRecord(f *os.File, id string) (*Report, error) {
 	return &r, nil
 }
 
-// checkID accepts only what is safe as the stem of a file name.
-func checkID(id string) error {
+// CheckID accepts 1 to 64 letters, digits, "-" and "_": what is safe in the
+// name of a file.
+func CheckID(id string) error {
 	foreign := func(c rune) bool {
 		return (c < 'a' || c > 'z') && (c < 'A' || c > 'Z') && (c < '0' || c > '9') && c != '-' && c != '_'
 	}

@@ -51,7 +51,7 @@ func (h History) Prune(o PruneOptions) ([]string, error) {
 		if err != nil {
 			continue // Another process is pruning too.
 		}
-		if id, ok := strings.CutSuffix(name, recordSuffix); ok && checkID(id) == nil {
+		if id, ok := strings.CutSuffix(name, recordSuffix); ok && CheckID(id) == nil {
 			records = append(records, record{id, info.ModTime()})
 		} else if strings.HasSuffix(name, partialSuffix) && time.Since(info.ModTime()) > time.Hour && !o.DryRun {
 			_ = os.Remove(filepath.Join(h.Dir, name)) // Its writer was killed.

@@ -1,0 +1,193 @@
+package main
+
+import (
+	"cmp"
+	"fmt"
+	"os"
+	"os/user"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/cgrun/cgrun/internal/text"
+	"github.com/cgrun/cgrun/internal/units"
+	"github.com/cgrun/cgrun/pkg/inventory"
+)
+
+// listing is one use of "cgrun list".
+type listing struct {
+	include            inventory.Include
+	root               string
+	json, quiet, watch bool
+	interval           durationFlag
+
+	states, users, labels []string
+	olderThan, newerThan  durationFlag
+	uids                  []int
+}
+
+func newListCommand() *cobra.Command {
+	l := &listing{interval: durationFlag{2 * time.Second, true}}
+	cmd := &cobra.Command{
+		Use:   "list",
+		Short: "List runs: your own, or everyone's for root",
+		Long: `List runs, oldest first. The state is read from the run's cgroups: running,
+stopping, frozen, or abandoned if its supervisor is gone.`,
+		Example:           "  cgrun list --state abandoned\n  cgrun list --all --label job=nightly --newer-than 1d",
+		Args:              cobra.NoArgs,
+		ValidArgsFunction: cobra.NoFileCompletions,
+		RunE:              func(*cobra.Command, []string) error { return l.run() },
+	}
+	f := cmd.Flags()
+	f.BoolVarP(&l.include.Finished, "all", "a", false, "add finished runs, with outcome and verdict")
+	f.BoolVar(&l.include.Foreign, "foreign", false, "add scopes that cgrun did not make, failed ones included")
+	f.StringSliceVar(&l.states, "state", nil, "only runs in this `STATE`")
+	f.StringSliceVar(&l.users, "user", nil, "only runs started by, or running as, this `USER`")
+	f.StringArrayVar(&l.labels, "label", nil, "only runs with this label, as `KEY[=VALUE]`")
+	f.Var(&l.olderThan, "older-than", "only runs that started at least this long ago")
+	f.Var(&l.newerThan, "newer-than", "only runs that started at most this long ago")
+	f.StringVar(&l.root, "cgroup-parent", "", "search only under this cgroup `DIR`")
+	f.BoolVar(&l.json, "json", false, "print an array of objects")
+	f.BoolVarP(&l.quiet, "quiet", "q", false, "print only the ids")
+	f.BoolVarP(&l.watch, "watch", "w", false, "refresh until interrupted")
+	f.Var(&l.interval, "interval", "time between refreshes")
+	return cmd
+}
+
+func (l *listing) run() error {
+	if err := l.complete(); err != nil {
+		return err
+	}
+	for {
+		runs, err := hostInventory(l.root).List(l.include)
+		if err == nil {
+			err = l.print(slices.DeleteFunc(runs, func(r inventory.Run) bool { return !l.selects(r) }))
+		}
+		if err != nil || !l.watch {
+			return err
+		}
+		time.Sleep(l.interval.value)
+	}
+}
+
+func (l *listing) complete() error {
+	if l.interval.value < 100*time.Millisecond {
+		return fmt.Errorf("--interval: %s is less than 100ms", &l.interval)
+	}
+	for _, state := range l.states {
+		if err := oneOf(state, "running", "stopping", "frozen", "abandoned", "finished", "empty", "failed"); err != nil {
+			return fmt.Errorf("--state: %w", err)
+		}
+		switch inventory.State(state) {
+		case inventory.Finished:
+			l.include.Finished = true
+		case inventory.Empty, inventory.Failed:
+			l.include.Foreign = true
+		}
+	}
+	for _, name := range l.users {
+		if account, err := user.Lookup(name); err == nil {
+			name = account.Uid
+		}
+		uid, err := strconv.Atoi(name)
+		if err != nil {
+			return fmt.Errorf("--user: %q is neither in /etc/passwd nor a number", name)
+		}
+		l.uids = append(l.uids, uid)
+	}
+	return nil
+}
+
+func (l *listing) selects(r inventory.Run) bool {
+	for _, label := range l.labels {
+		key, want, exact := strings.Cut(label, "=")
+		if value, has := r.Labels[key]; !has || exact && value != want {
+			return false
+		}
+	}
+	return (l.states == nil || slices.Contains(l.states, string(r.State))) &&
+		(l.uids == nil || slices.Contains(l.uids, r.UID) || r.RunAs != nil && slices.Contains(l.uids, *r.RunAs)) &&
+		r.Age() >= l.olderThan.value && (!l.newerThan.given || r.Age() <= l.newerThan.value)
+}
+
+func (l *listing) print(runs []inventory.Run) error {
+	if l.json {
+		return printJSON(os.Stdout, append([]inventory.Run{}, runs...))
+	}
+	if l.quiet {
+		ids := make([]string, len(runs))
+		for i, r := range runs {
+			ids[i] = r.ID
+		}
+		return printLines(ids...)
+	}
+	width, height := terminalSize()
+	lines := l.table(runs, width)
+	lead := ""
+	if l.watch && height > 2 {
+		lead = "\x1b[H\x1b[2J"
+		if len(lines) >= height {
+			lines = append(lines[:height-2], fmt.Sprintf("and %d more", len(lines)-(height-2)))
+		}
+	} else if l.watch {
+		lines = append(lines, "")
+	}
+	_, err := os.Stdout.WriteString(lead + strings.Join(lines, "\n") + "\n")
+	return err
+}
+
+func (l *listing) table(runs []inventory.Run, width int) []string {
+	columns := []column{
+		{title: "ID"}, {title: "UNIT", least: 8}, {title: "USER", least: 8}, {title: "STATE"},
+		{title: "AGE", figures: true}, {title: "PROCS", figures: true}, {title: "MEMORY", figures: true}, {title: "CPU", figures: true},
+	}
+	if l.include.Finished {
+		columns = append(columns, column{title: "OUTCOME", least: 10}, column{title: "VERDICT", least: 7})
+	}
+	rows := make([][]string, len(runs))
+	for i, r := range runs {
+		id, age, processes := r.ID, "", strconv.Itoa(r.Processes)
+		if r.Foreign || r.ID == r.Unit {
+			id = ""
+		}
+		if !r.StartedAt.IsZero() {
+			age = wholeSeconds(r.Age())
+		}
+		if r.State == inventory.Finished || r.State == inventory.Failed {
+			processes = ""
+		}
+		row := []string{id, r.Unit, r.User, string(r.State), age, processes, figure("", r.MemoryBytes, units.RoughSize), figure("", r.CPUSeconds, roughSeconds)}
+		if l.include.Finished {
+			row = append(row, outcomeOf(r), string(r.Verdict))
+		}
+		row = append(row, fit(commandOf(r), 1000))
+		for n := range row {
+			row[n] = cmp.Or(row[n], "-")
+		}
+		rows[i] = row
+	}
+	return formatTable(append(columns, column{title: "COMMAND", least: 16}), rows, width)
+}
+
+func wholeSeconds(d time.Duration) string { return units.RoughDuration(d.Truncate(time.Second)) }
+
+func outcomeOf(r inventory.Run) string {
+	switch {
+	case r.Outcome == "exited" && r.ExitCode != nil:
+		return "exited " + strconv.Itoa(*r.ExitCode)
+	case r.Outcome == "signaled":
+		return "signaled " + strings.TrimPrefix(r.Status.Signal, "SIG")
+	}
+	return string(r.Outcome)
+}
+
+// commandOf quotes a run's argv. A foreign scope has only a line of text.
+func commandOf(r inventory.Run) string {
+	if r.Foreign || r.State == inventory.Failed {
+		return text.Line(strings.Join(r.Command, " "))
+	}
+	return text.Command(r.Command)
+}

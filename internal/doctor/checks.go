@@ -1,0 +1,175 @@
+package doctor
+
+import (
+	"context"
+	"fmt"
+	"os"
+	"os/user"
+	"strconv"
+	"syscall"
+
+	specs "github.com/opencontainers/runtime-spec/specs-go"
+	"golang.org/x/sys/unix"
+
+	"github.com/cgrun/cgrun/pkg/bwrap"
+	"github.com/cgrun/cgrun/pkg/inventory"
+	"github.com/cgrun/cgrun/pkg/report"
+	"github.com/cgrun/cgrun/pkg/runner"
+	"github.com/cgrun/cgrun/pkg/scope"
+)
+
+const needsScope = "it needs a scope"
+
+func systemdIsInit() bool { return unix.Access("/run/systemd/system", unix.F_OK) == nil }
+
+func hierarchy() Check {
+	top, err := scope.Hierarchy()
+	if err != nil {
+		return missing(err)
+	}
+	defer top.Close()
+	return ok("mounted at " + top.Dir().Name())
+}
+
+func (e *exam) manager(ctx context.Context) Check {
+	if !systemdIsInit() {
+		return skipped("systemd is not the init, so cgrun makes the cgroups itself")
+	}
+	spec := e.trial()
+	spec.Scope.Backend, spec.Scope.Parent = scope.Systemd, ""
+	r, err := try(ctx, spec)
+	switch {
+	case err != nil:
+		return missing(err)
+	case r.Cleanup.Cgroup.Backend != string(scope.Systemd):
+		return skipped("a run inside another run has no unit")
+	case e.userManager():
+		return ok("your user manager started a scope")
+	}
+	return ok("the system manager started a scope")
+}
+
+func (e *exam) userManager() bool {
+	return e.placement.Manager == scope.User || e.placement.Manager == "" && os.Geteuid() != 0
+}
+
+func (e *exam) scope(ctx context.Context) Check {
+	r, err := try(ctx, e.trial())
+	if err != nil {
+		return missing(err)
+	}
+	e.scoped = true
+	return ok("made and removed by the " + r.Cleanup.Cgroup.Backend + " back end")
+}
+
+// kill writes cgroup.kill in a run of its own: a cgroup that was killed is unfit
+// for further use on some kernels.
+func (e *exam) kill(ctx context.Context) Check {
+	if !e.scoped {
+		return skipped(needsScope)
+	}
+	spec := e.trial()
+	spec.Args = []string{"sleep", "60"}
+	p, err := runner.Start(ctx, spec)
+	if err != nil {
+		return skipped("it needs sleep(1): " + err.Error())
+	}
+	run, err := inventory.Inventory{}.Find(p.ID())
+	if err == nil {
+		err = run.Send(ctx, syscall.SIGKILL)
+	}
+	if err != nil {
+		p.Stop()
+	}
+	if result := p.Wait(); err == nil && result.Signal != "SIGKILL" {
+		err = fmt.Errorf("the command was not killed: %w", result.Err())
+	}
+	if err != nil {
+		return missing(&report.Error{Cause: err.Error(), Remedy: "use Linux 5.14 or later, with cgroup2 mounted read-write"})
+	}
+	return ok("killed a run")
+}
+
+func (e *exam) groups(ctx context.Context) Check {
+	spec := e.trial()
+	spec.AllowMissing = runner.Layers{Cgroup: true}
+	if !e.scoped {
+		spec.Scope = scope.Options{}
+	}
+	if _, err := try(ctx, spec); err != nil {
+		return missing(err)
+	}
+	return ok("probed a process group through its leader's pidfd")
+}
+
+// controller sets a limit that is too loose to matter. The runner reads every
+// limit back.
+func (e *exam) controller(ctx context.Context, name string) Check {
+	if !e.scoped {
+		return skipped(needsScope)
+	}
+	spec := e.trial()
+	var err error
+	switch limits := &spec.Scope.Limits; name {
+	case "cpu":
+		err = limits.Set("cpus", "1")
+	case "cpuset":
+		err = limits.Set("cpuset", strconv.Itoa(ownProcessor()))
+	case "io":
+		limits.Resources = specs.LinuxResources{Unified: map[string]string{"io.weight": "100"}}
+	case "memory":
+		limits.Resources.Memory = &specs.LinuxMemory{Limit: new(int64(1 << 30))}
+	case "pids":
+		err = limits.Set("pids", "100")
+	}
+	if err == nil {
+		_, err = try(ctx, spec)
+	}
+	if err != nil {
+		return missing(err)
+	}
+	return ok("set a limit and read it back")
+}
+
+// ownProcessor is one that this process may run on.
+func ownProcessor() int {
+	var allowed unix.CPUSet
+	_ = unix.SchedGetaffinity(0, &allowed) // If it fails, processor 0 is as good a guess as any.
+	cpu := 0
+	for allowed.Count() > 0 && !allowed.IsSet(cpu) {
+		cpu++
+	}
+	return cpu
+}
+
+// lingering cannot be tried short of logging out, so it reads logind's mark.
+func (e *exam) lingering() Check {
+	if !systemdIsInit() || !e.userManager() {
+		return skipped("it matters only to a user manager")
+	}
+	name := strconv.Itoa(os.Geteuid())
+	if account, err := user.LookupId(name); err == nil {
+		name = account.Username
+	}
+	if _, err := os.Stat("/var/lib/systemd/linger/" + name); err != nil {
+		return missing(&report.Error{
+			Cause:  "your user manager stops at your last logout, and detached runs with it",
+			Remedy: "sudo loginctl enable-linger " + name,
+		})
+	}
+	return ok("detached runs outlive your last logout")
+}
+
+func (e *exam) sandbox(ctx context.Context) Check {
+	spec := e.trial()
+	// The default policy, with a throwaway directory in place of a project.
+	spec.Sandbox, spec.Dir = &bwrap.Policy{Tmpfs: []string{"/tmp"}}, "/tmp"
+	if !e.scoped {
+		spec.Scope, spec.AllowMissing.Cgroup = scope.Options{}, true
+	}
+	r, err := try(ctx, spec)
+	if err != nil {
+		return missing(err)
+	}
+	return ok("ran under " + r.Sandbox.BwrapPath + " " + r.Sandbox.BwrapVersion)
+}

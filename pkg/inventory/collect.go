@@ -1,0 +1,176 @@
+package inventory
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/cgrun/cgrun/pkg/report"
+)
+
+const (
+	// maxCollectGrace keeps one run's wish from holding up a collection.
+	maxCollectGrace = 90 * time.Second
+	// stopsAtOnce bounds the descriptors that a collection holds open.
+	stopsAtOnce = 64
+)
+
+// CollectOptions adjusts Collect.
+type CollectOptions struct {
+	// DryRun changes nothing, and returns what would be removed.
+	DryRun bool
+	// Before, unless zero, confines the collection to what is older: runs that
+	// started, and records and scratch of runs that ended, before then. If it
+	// is zero, abandoned runs go at any age, scratch after 7 days, and records
+	// by their history's bounds.
+	Before time.Time
+}
+
+// Kind is a kind of leftover.
+type Kind string
+
+// The kinds of leftover.
+const (
+	AbandonedRun Kind = "run"
+	EmptyCgroup  Kind = "cgroup"
+	FailedUnit   Kind = "unit"
+	KeptScratch  Kind = "scratch"
+	OldRecord    Kind = "record"
+	// OldLog is the log of a detached run that has no record.
+	OldLog Kind = "log"
+)
+
+// Removal is one leftover that Collect dealt with.
+type Removal struct {
+	Kind Kind `json:"kind"`
+	// Name is an id, a unit or a path.
+	Name string `json:"name"`
+	UID  int    `json:"uid"`
+	// Evidence is that of a run that was stopped.
+	Evidence *Evidence `json:"evidence,omitempty"`
+	// Error is why the leftover is still there.
+	Error string `json:"error,omitempty"`
+}
+
+// collection is one call of Collect.
+type collection struct {
+	Inventory
+	CollectOptions
+	mu       sync.Mutex
+	removals []Removal
+}
+
+// Collect stops abandoned runs, removes the empty cgroups and failed units that
+// were cgrun's, and prunes records and kept scratch directories. It never
+// touches a foreign scope, nor a run that is starting or live, unless that one
+// is nested in an abandoned run. Any number may run at once.
+func (inv Inventory) Collect(ctx context.Context, o CollectOptions) ([]Removal, error) {
+	found, err := inv.survey(false)
+	if err != nil {
+		return nil, err
+	}
+	g := collection{Inventory: inv, CollectOptions: o}
+	g.stopAbandoned(ctx, found.runs)
+	for _, husk := range matching(found.husks, g.oldEnough) {
+		g.remove(Removal{Kind: EmptyCgroup, Name: husk.Cgroup, UID: husk.UID}, func() error {
+			c, err := husk.open()
+			if err != nil {
+				return err
+			}
+			return errors.Join(c.Remove(), c.Close())
+		})
+	}
+	for _, unit := range inv.failedScopes() {
+		if !unit.Foreign {
+			g.remove(Removal{Kind: FailedUnit, Name: unit.Unit, UID: unit.UID}, func() error { return resetFailed(unit) })
+		}
+	}
+	g.pruneFiles(found.runs)
+	return g.removals, ctx.Err()
+}
+
+func (g *collection) oldEnough(r Run) bool { return g.Before.IsZero() || r.StartedAt.Before(g.Before) }
+
+// remove does one removal, unless this is a dry run, and notes it, unless
+// somebody else got there first.
+func (g *collection) remove(what Removal, do func() error) {
+	if !g.DryRun {
+		if err := do(); errors.Is(err, ErrEnded) {
+			return
+		} else if err != nil {
+			what.Error = err.Error()
+		}
+	}
+	g.note(what)
+}
+
+func (g *collection) note(what Removal) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	g.removals = append(g.removals, what)
+}
+
+func (g *collection) stopAbandoned(ctx context.Context, runs []Run) {
+	runs = matching(runs, func(r Run) bool { return r.State == Abandoned && g.oldEnough(r) })
+	slices.SortFunc(runs, func(a, b Run) int { return strings.Compare(a.dir+"/", b.dir+"/") })
+	var stops sync.WaitGroup
+	slots := make(chan struct{}, stopsAtOnce)
+	outer := ""
+	for _, r := range runs {
+		// A nested run goes with the one around it, and is signalled once.
+		if outer != "" && strings.HasPrefix(r.dir, outer) || ctx.Err() != nil {
+			continue
+		}
+		outer = r.dir + "/"
+		slots <- struct{}{}
+		stops.Go(func() {
+			defer func() { <-slots }()
+			g.stop(ctx, r)
+		})
+	}
+	stops.Wait()
+	slices.SortFunc(g.removals, func(a, b Removal) int { return strings.Compare(a.Name, b.Name) })
+}
+
+func (g *collection) stop(ctx context.Context, r Run) {
+	what := Removal{Kind: AbandonedRun, Name: r.ID, UID: r.UID}
+	if !g.DryRun {
+		var err error
+		if what.Evidence, err = r.stopIfUnclaimed(ctx); errors.Is(err, ErrEnded) {
+			return
+		} else if err != nil {
+			what.Error = err.Error()
+		}
+	}
+	g.note(what)
+}
+
+// stopIfUnclaimed leaves a scope to whoever is stopping it already.
+func (r Run) stopIfUnclaimed(ctx context.Context) (*Evidence, error) {
+	c, err := r.open()
+	if err != nil {
+		return nil, err
+	}
+	defer c.Close()
+	if err := checkOutside(r, c); err != nil {
+		return nil, err
+	}
+	release, first, err := claim(c)
+	if err != nil {
+		return nil, err
+	}
+	defer release()
+	if !first || r.gone() {
+		return nil, ErrEnded
+	}
+	e := r.newEvidence()
+	r.tearDown(ctx, c, min(r.Grace(), maxCollectGrace), true, e)
+	if e.Cgroup.State != report.Empty {
+		return e, fmt.Errorf("its cgroup is %s", e.Cgroup.State)
+	}
+	return e, nil
+}

@@ -1,0 +1,32 @@
+// Package inventory finds the runs on a host, says what state each is in, and
+// stops or clears them from outside.
+//
+//	inv := inventory.Inventory{History: report.DefaultHistory()}
+//	runs, err := inv.List(inventory.Include{})
+//	…
+//	removals, err := inv.Collect(ctx, inventory.CollectOptions{})
+//
+// # Guarantees
+//
+// A run's state is read from its cgroups, never from a stored PID or from
+// systemd's word. Root sees every user's runs and anyone else sees their own.
+// No service manager is ever started.
+//
+// A [Run] is tied to the very cgroup that was listed, so acting on it never
+// reaches a later one of the same name. Signals go through cgroup.kill, or
+// through pidfds of processes that are then shown to be members.
+//
+// What a run says of itself, and what its record says, is its owner's text.
+// Root reads, writes and deletes another user's files with that user's
+// permissions and no more. Escape such text before showing it.
+//
+// # Limits
+//
+// A run is found by its scope, so one whose cgroup layer was waived is not seen
+// until it has a record. Cgroups more than 64 levels deep are not searched.
+// Root finds other users' records through /etc/passwd, in
+// ~/.local/state/cgrun/history.
+//
+// The handles of a run's process groups die with its supervisor. For an
+// abandoned or foreign scope the only evidence is the cgroup's.
+package inventory

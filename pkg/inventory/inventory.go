@@ -1,0 +1,154 @@
+package inventory
+
+import (
+	"cmp"
+	"errors"
+	"slices"
+	"time"
+
+	"github.com/cgrun/cgrun/pkg/report"
+)
+
+// Inventory says where to look. The zero value sees every scope and no record.
+type Inventory struct {
+	// Root is the cgroup directory to search. If empty, it is the whole
+	// hierarchy.
+	Root string
+	// History holds the caller's records. If nil, no user's are listed.
+	History *report.History
+	// Warn, if set, is told of each thing that is skipped, such as a damaged
+	// record. It may be called from several goroutines at once.
+	Warn func(error)
+}
+
+// State is what a run is doing.
+type State string
+
+// The states of cgrun's own runs.
+const (
+	Running State = "running"
+	// Stopping means that the teardown has begun.
+	Stopping State = "stopping"
+	Frozen   State = "frozen"
+	// Abandoned means that the scope is there and its supervisor is not.
+	Abandoned State = "abandoned"
+	// Finished means that only the record is left.
+	Finished State = "finished"
+)
+
+// A foreign scope is Running, Frozen, or one of these.
+const (
+	Empty State = "empty"
+	// Failed is a unit that its manager keeps after its cgroup has gone.
+	Failed State = "failed"
+)
+
+// Run is a run, or a foreign scope, as it was at one moment. A figure that the
+// host cannot give is nil.
+type Run struct {
+	// ID is the unit's name for a foreign scope.
+	ID    string `json:"id"`
+	Unit  string `json:"unit"`
+	State State  `json:"state"`
+	// Foreign means that cgrun did not make the scope.
+	Foreign  bool     `json:"foreign,omitempty"`
+	Detached bool     `json:"detached,omitempty"`
+	Command  []string `json:"command"`
+	// Origin's UID is the owner of the cgroup or the record, whatever they say.
+	report.Origin
+	// User is the name of UID, or else its number.
+	User    string `json:"user"`
+	Backend string `json:"backend,omitempty"`
+	// Cgroup is the scope's path, as /proc/PID/cgroup gives it.
+	Cgroup string `json:"cgroup,omitempty"`
+
+	// Processes leaves out cgrun's own.
+	Processes int `json:"processes"`
+	// MemoryBytes is the use now, or the peak of a finished run.
+	MemoryBytes *int64   `json:"memory_bytes,omitempty"`
+	CPUSeconds  *float64 `json:"cpu_seconds,omitempty"`
+
+	// These are a finished run's.
+	EndedAt time.Time `json:"ended_at,omitzero"`
+	Outcome report.Outcome `json:"outcome,omitempty"`
+	report.Status
+	Verdict report.Verdict `json:"verdict,omitempty"`
+
+	// dir and inode say which cgroup it is. The kernel never reuses the number.
+	dir   string
+	inode uint64
+	// note is what the run says of itself.
+	note report.Live
+	// history is where its record is, or will be.
+	history report.History
+}
+
+// Include adds to what List returns.
+type Include struct {
+	// Finished adds the runs that have a record.
+	Finished bool
+	// Foreign adds the scopes that cgrun did not make, failed units included.
+	Foreign bool
+}
+
+// ErrEnded is wrapped by an operation on a run whose scope is gone.
+var ErrEnded = errors.New("the run has ended")
+
+// List returns the runs, oldest first. One that starts or ends meanwhile may
+// be left out.
+func (inv Inventory) List(include Include) ([]Run, error) {
+	found, err := inv.survey(include.Foreign)
+	if err != nil {
+		return nil, err
+	}
+	runs := found.runs
+	if include.Foreign {
+		runs = append(runs, absent(inv.failedScopes(), runs, func(r Run) string { return r.Unit })...)
+	}
+	if include.Finished {
+		runs = append(runs, absent(inv.finished(""), runs, func(r Run) string { return r.ID })...)
+	}
+	users := userNames{}
+	for i := range runs {
+		runs[i].User = users.name(runs[i].UID)
+		if runs[i].Command == nil {
+			runs[i].Command = []string{}
+		}
+	}
+	slices.SortFunc(runs, func(a, b Run) int {
+		return cmp.Or(a.StartedAt.Compare(b.StartedAt), cmp.Compare(a.ID, b.ID), cmp.Compare(a.UID, b.UID))
+	})
+	return runs, nil
+}
+
+// absent returns those of more whose owner has no run of that name in runs.
+func absent(more, runs []Run, name func(Run) string) []Run {
+	type key struct {
+		uid  int
+		name string
+	}
+	listed := make(map[key]bool, len(runs))
+	for _, r := range runs {
+		listed[key{r.UID, name(r)}] = true
+	}
+	return slices.DeleteFunc(more, func(r Run) bool { return listed[key{r.UID, name(r)}] })
+}
+
+// Age is the time since the run started, or 0 if that is not known.
+func (r Run) Age() time.Duration {
+	if r.StartedAt.IsZero() {
+		return 0
+	}
+	return max(0, time.Since(r.StartedAt))
+}
+
+// supervised says whether a supervisor was there to act on a request.
+func (r Run) supervised() bool {
+	return !r.Foreign && r.State != Abandoned && r.dir != ""
+}
+
+func (inv Inventory) warn(err error) {
+	if err != nil && inv.Warn != nil {
+		inv.Warn(err)
+	}
+}

@@ -1,0 +1,99 @@
+package inventory
+
+import (
+	"cmp"
+	"errors"
+	"os"
+	"path/filepath"
+	"strings"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/cgrun/cgrun/internal/runlog"
+	"github.com/cgrun/cgrun/internal/scratch"
+	"github.com/cgrun/cgrun/pkg/report"
+)
+
+// keptFor is how long scratch, and a log without a record, stay by default.
+const keptFor = 7 * 24 * time.Hour
+
+// pruneFiles removes what runs that have ended left on disk.
+func (g *collection) pruneFiles(runs []Run) {
+	if g.History == nil {
+		return
+	}
+	before := cmp.Or(g.Before, time.Now().Add(-keptFor))
+	// spared holds the ids whose scratch is in use, or has a record to go by.
+	spared := map[string]bool{}
+	for _, r := range runs {
+		spared[r.ID] = !r.gone()
+	}
+	for uid, h := range g.histories() {
+		var kept []string
+		g.eachRecord(uid, h, "", func(record *report.Report) {
+			s := record.Scratch
+			if s == nil || spared[record.ID] {
+				return
+			}
+			spared[record.ID] = true
+			if record.EndedAt.Before(before) && filepath.IsAbs(s.Path) && strings.HasPrefix(filepath.Base(s.Path), "cgrun-"+record.ID+"-") {
+				kept = append(kept, s.Path)
+			}
+		})
+		for _, path := range kept {
+			g.removeScratch(uid, path)
+		}
+		g.pruneHistory(uid, h, before)
+	}
+	g.pruneUnrecordedScratch(spared, before)
+}
+
+func (g *collection) pruneHistory(uid int, h report.History, logsBefore time.Time) {
+	g.warn(asUser(uid, func() error {
+		ids, err := h.Prune(report.PruneOptions{Before: g.Before, DryRun: g.DryRun})
+		for _, id := range ids {
+			g.note(Removal{Kind: OldRecord, Name: id, UID: uid})
+		}
+		for _, path := range runlog.Orphans(h, logsBefore) {
+			g.remove(Removal{Kind: OldLog, Name: path, UID: uid}, func() error { return scratch.Remove(path) })
+		}
+		return err
+	}))
+}
+
+// pruneUnrecordedScratch finds the scratch of runs whose records were pruned
+// or never kept.
+func (g *collection) pruneUnrecordedScratch(spared map[string]bool, before time.Time) {
+	if g.Root != "" {
+		return // The runs elsewhere were not looked for.
+	}
+	paths, _ := filepath.Glob(filepath.Join(os.TempDir(), "cgrun-*-*"))
+	for _, path := range paths {
+		var stat unix.Stat_t
+		id, rest, ok := idIn(filepath.Base(path))
+		if !ok || !strings.HasPrefix(rest, "-") || spared[id] || unix.Lstat(path, &stat) != nil {
+			continue
+		}
+		changed := time.Unix(stat.Mtim.Unix())
+		if uid := os.Geteuid(); (uid == 0 || uid == int(stat.Uid)) && changed.Before(before) && time.Since(changed) > startWait {
+			g.removeScratch(int(stat.Uid), path)
+		}
+	}
+}
+
+// removeScratch removes a directory as uid, unless a controller holds it.
+func (g *collection) removeScratch(uid int, path string) {
+	g.warn(asUser(uid, func() error {
+		dir, err := os.OpenFile(path, unix.O_RDONLY|unix.O_DIRECTORY|unix.O_NOFOLLOW, 0)
+		if err == nil {
+			defer dir.Close()
+			err = unix.Flock(int(dir.Fd()), unix.LOCK_EX|unix.LOCK_NB)
+		}
+		// A command may have taken the permissions off its own scratch.
+		if err == nil || errors.Is(err, unix.EACCES) {
+			g.remove(Removal{Kind: KeptScratch, Name: path, UID: uid}, func() error { return scratch.Remove(path) })
+		}
+		return nil
+	}))
+}

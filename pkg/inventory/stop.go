@@ -1,0 +1,253 @@
+package inventory
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"slices"
+	"syscall"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/cgrun/cgrun/internal/journal"
+	"github.com/cgrun/cgrun/internal/proc"
+	"github.com/cgrun/cgrun/internal/units"
+	"github.com/cgrun/cgrun/pkg/report"
+	"github.com/cgrun/cgrun/pkg/scope"
+)
+
+const (
+	defaultGrace = 5 * time.Second
+	// maxNamed bounds the processes that a piece of evidence names.
+	maxNamed = 32
+)
+
+// Evidence is what Stop found.
+type Evidence struct {
+	ID string `json:"id"`
+	// Cgroup is the caller's own last reading of the scope.
+	Cgroup report.Cgroup `json:"cgroup"`
+	// Killed names processes that Stop itself had to end.
+	Killed      []report.Process `json:"killed,omitempty"`
+	KilledTotal int              `json:"killed_total"`
+	// Survivors names processes that are still in the scope.
+	Survivors      []report.Process `json:"survivors,omitempty"`
+	SurvivorsTotal int              `json:"survivors_total"`
+	// Report is the run's own, with every layer's evidence. It is nil for an
+	// abandoned or foreign scope, and for a run that keeps no record.
+	Report *report.Report `json:"report,omitempty"`
+	// Warnings are steps that failed. Cgroup says whether that mattered.
+	Warnings []string `json:"warnings,omitempty"`
+}
+
+func (r Run) newEvidence() *Evidence {
+	return &Evidence{ID: r.ID, Cgroup: report.Cgroup{Backend: r.Backend, Unit: r.Unit, Path: r.Cgroup}}
+}
+
+// Clean says that the scope is empty, and that the run's own verdict, if there
+// is one, is clean.
+func (e *Evidence) Clean() bool {
+	return e.Cgroup.State == report.Empty && (e.Report == nil || e.Report.Cleanup == nil || e.Report.Cleanup.Verdict == report.Clean)
+}
+
+func (e *Evidence) note(err error) {
+	if err != nil {
+		e.Warnings = append(e.Warnings, err.Error())
+	}
+}
+
+// Grace is the time that the run asked for between its stop signal and SIGKILL.
+func (r Run) Grace() time.Duration {
+	if r.note.GraceSeconds == nil {
+		return defaultGrace
+	}
+	return max(0, units.Seconds(*r.note.GraceSeconds))
+}
+
+// Stop ends the run gracefully and removes its scope. A live run's supervisor
+// does the work. Any other scope is thawed and sent its stop signal, and a
+// failed unit is forgotten. Whatever is left after grace is killed.
+func (r Run) Stop(ctx context.Context, grace time.Duration) (*Evidence, error) {
+	e := r.newEvidence()
+	if r.State == Failed {
+		e.Cgroup.State = report.Empty
+		return e, resetFailed(r)
+	}
+	c, err := r.open()
+	if err != nil {
+		return nil, err
+	}
+	defer c.Close()
+	if r.supervised() {
+		r.askSupervisor(ctx, c, grace, e)
+		return e, nil
+	}
+	if err := checkOutside(r, c); err != nil {
+		return nil, err
+	}
+	release, first, err := claim(c)
+	if err != nil {
+		return nil, err
+	}
+	defer release()
+	r.tearDown(ctx, c, grace, first, e)
+	return e, nil
+}
+
+// claim elects one of several callers to signal a scope and record its end.
+// The lock is on a file that only the scope's owner and root can open.
+func claim(c *scope.Cgroup) (release func(), first bool, err error) {
+	fd, err := unix.Openat(int(c.Dir().Fd()), "cgroup.kill", unix.O_WRONLY|unix.O_CLOEXEC, 0)
+	if vanished(err) {
+		return func() {}, false, nil
+	}
+	if err != nil {
+		return nil, false, fmt.Errorf("cannot stop %s: open its cgroup.kill: %w", c.Path(), err)
+	}
+	return func() { _ = unix.Close(fd) }, unix.Flock(fd, unix.LOCK_EX|unix.LOCK_NB) == nil, nil
+}
+
+// askSupervisor makes the stop request, and takes over if that goes unheard.
+func (r Run) askSupervisor(ctx context.Context, c *scope.Cgroup, grace time.Duration, e *Evidence) {
+	if supervisor, err := c.Child(supervisorName); err == nil {
+		if frozen, _ := supervisor.Frozen(); frozen {
+			e.note(c.Thaw())
+		}
+		pids, _ := supervisor.PIDs()
+		_, err := supervisor.Signal(pids, syscall.SIGTERM, syscall.SIGCONT)
+		e.note(errors.Join(err, supervisor.Close()))
+	}
+	// The supervisor sends its own SIGKILL when its own grace is over.
+	if grace >= r.Grace() {
+		grace += killWait
+	}
+	if waitEmpty(ctx, c, grace) != nil {
+		if err := r.Send(ctx, syscall.SIGKILL); !errors.Is(err, ErrEnded) {
+			e.note(err)
+		}
+		if waitEmpty(ctx, c, killWait) != nil {
+			e.note(errors.New("the supervisor did not end the run, so the whole scope was killed"))
+			e.note(kill(ctx, c))
+		}
+	}
+	e.observe(c)
+	e.Report, _ = r.awaitRecord(ctx)
+	r.remove(ctx, c, settleWait, e)
+}
+
+// tearDown does the supervisor's work for a scope that has none.
+func (r Run) tearDown(ctx context.Context, c *scope.Cgroup, grace time.Duration, first bool, e *Evidence) {
+	usage := payloadUsage(c)
+	stopSignal, err := units.ParseSignal(r.note.StopSignal)
+	if err != nil {
+		stopSignal = syscall.SIGTERM
+	}
+	if grace <= 0 {
+		stopSignal = syscall.SIGKILL
+	}
+	if first {
+		// While it is frozen nothing forks, so each process is signalled once.
+		// A process that will not freeze is signalled all the same.
+		freezing, cancel := context.WithTimeout(ctx, time.Second)
+		_ = c.Freeze(freezing)
+		cancel()
+		pids, err := c.PIDs()
+		e.note(err)
+		e.Killed, e.KilledTotal = name(pids, stopSignal), len(pids)
+		_, err = c.Signal(pids, stopSignal, syscall.SIGCONT)
+		e.note(errors.Join(err, c.Thaw()))
+	}
+	if waitEmpty(ctx, c, grace) != nil {
+		deaf, _ := c.PIDs()
+		for i, p := range e.Killed {
+			if _, found := slices.BinarySearch(deaf, p.PID); found {
+				e.Killed[i].Signal = units.SignalName(syscall.SIGKILL)
+			}
+		}
+		e.note(kill(ctx, c))
+	}
+	e.observe(c)
+	if first && !r.Foreign {
+		e.note(r.recordAbandoned(e, usage))
+	}
+	patience := time.Duration(0)
+	if r.Backend != string(scope.Direct) && unix.Access("/run/systemd/system", unix.F_OK) == nil {
+		patience = settleWait
+	}
+	r.remove(ctx, c, patience, e)
+}
+
+func payloadUsage(c *scope.Cgroup) report.Usage {
+	payload, err := c.Child(payloadName)
+	if err != nil {
+		return report.Usage{}
+	}
+	defer payload.Close()
+	return payload.Usage()
+}
+
+func name(pids []int, sig syscall.Signal) (named []report.Process) {
+	for _, pid := range pids[:min(len(pids), maxNamed)] {
+		p := report.Process{PID: pid, Command: proc.Command(pid)}
+		if sig != 0 {
+			p.Signal = units.SignalName(sig)
+		}
+		named = append(named, p)
+	}
+	return named
+}
+
+func (e *Evidence) observe(c *scope.Cgroup) {
+	switch populated, err := c.Populated(); {
+	case err != nil:
+		e.Cgroup.Layer = report.Layer{State: report.Unknown, Error: err.Error()}
+	case populated:
+		e.Cgroup.State = report.Populated
+		pids, _ := c.PIDs()
+		e.Survivors, e.SurvivorsTotal = name(pids, 0), len(pids)
+	default:
+		e.Cgroup.State = report.Empty
+	}
+}
+
+// remove clears an empty scope away, once its controller or systemd has had
+// time to. To remove it under systemd would cancel the kernel's notice that it
+// is empty, and leave the unit active for ever.
+func (r Run) remove(ctx context.Context, c *scope.Cgroup, patience time.Duration, e *Evidence) {
+	if e.Cgroup.State == report.Empty && !r.awaitRemoval(ctx, patience) {
+		e.note(c.Remove())
+	}
+}
+
+// recordAbandoned gives a run that lost both its parties the record and the
+// journal entry that they could not. Two layers are unknown, so it is unclean.
+func (r Run) recordAbandoned(e *Evidence, usage report.Usage) error {
+	if _, err := r.record(); !errors.Is(err, fs.ErrNotExist) {
+		return nil // It did end, and could not empty or remove its scope.
+	}
+	lost := report.Layer{State: report.Unknown, Error: "the supervisor was lost"}
+	usage.WallSeconds = new(r.Age().Seconds())
+	record := &report.Report{
+		Schema: report.Schema, ID: r.ID, Command: r.Command, Origin: r.Origin,
+		Outcome: report.SupervisorLost, EndedAt: time.Now(), Limits: r.note.Limits, Usage: usage, Sandbox: r.note.Sandbox,
+		Cleanup: &report.Cleanup{
+			Verdict: report.Unclean, Groups: []report.Group{}, Reaper: lost, Cgroup: e.Cgroup,
+			Killed: append([]report.Process{}, e.Killed...), KilledTotal: e.KilledTotal,
+			Survivors: append([]report.Process{}, e.Survivors...), SurvivorsTotal: e.SurvivorsTotal,
+			Errors: []string{"the run was abandoned, and later stopped from outside"},
+		},
+	}
+	for _, leader := range r.leaders() {
+		record.Cleanup.Groups = append(record.Cleanup.Groups, report.Group{PID: leader, Layer: lost})
+	}
+	if r.note.Scratch != "" {
+		record.Scratch = &report.Scratch{Path: r.note.Scratch, Kept: true}
+	}
+	journal.Send(record)
+	if r.history.Dir == "" {
+		return nil
+	}
+	return asUser(r.UID, func() error { return r.history.Save(record) })
+}
