@@ -3,6 +3,7 @@ package runner
 import (
 	"context"
 	"errors"
+	"sync"
 	"time"
 
 	"github.com/cgrun/cgrun/internal/fdpass"
@@ -52,15 +53,17 @@ func (p *Process) control(ctx context.Context, started chan<- struct{}) {
 // follow listens to the supervisor until its account is final, it is lost, or
 // the outer deadline is near.
 func (p *Process) follow(started chan<- struct{}) (*protocol.Final, error) {
+	var watcher sync.WaitGroup
+	defer watcher.Wait()
 	ctx, cancel := context.WithCancel(context.Background())
 	defer cancel()
 	if !p.spec.WaitAll {
 		// The supervisor may be stopped, and never say that the leader is gone.
-		go func() {
+		watcher.Go(func() {
 			if p.owner.Wait(ctx, p.groups[0]) == nil {
 				p.clock.shorten(p.spec.teardownTime())
 			}
-		}()
+		})
 	}
 	for {
 		event, files, err := p.link.conn.Receive()

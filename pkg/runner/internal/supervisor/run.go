@@ -123,11 +123,10 @@ func (s *supervisor) wait() report.Outcome {
 		return s.reason()
 	}
 	s.run.Unanchor(0)
-	outcome := s.ownOutcome()
 	if s.plan.WaitAll && !s.settle(s.ctx) {
 		return s.reason()
 	}
-	return outcome
+	return s.ownOutcome()
 }
 
 // stoppedWithUnit reports whether the leader's end was the first half of a stop
