@@ -8,16 +8,13 @@ import (
 	"os"
 	"os/signal"
 	"runtime"
-	"slices"
 	"sync"
 	"sync/atomic"
 	"syscall"
-	"unsafe"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/cgrun/cgrun/internal/fdpass"
-	"github.com/cgrun/cgrun/internal/pidfd"
 	"github.com/cgrun/cgrun/internal/reexec"
 	"github.com/cgrun/cgrun/pkg/pidfdgroup"
 )
@@ -46,9 +43,13 @@ func Init() {
 type sandboxInit struct {
 	conn  *fdpass.Conn[notice, order]
 	owner pidfdgroup.Owner
-	// leaders are by index, and zero once reaped.
-	leaders []pidfdgroup.Group
-	waiting map[int]bool
+	// leaders are by index. Each is waiting at its gate, running or ended.
+	leaders        []pidfdgroup.Group
+	waiting, ended map[int]bool
+	// terminal is the index of the command with job control, or -1.
+	terminal int
+	// seen ticks when the launcher is done with a notice of a hang-up.
+	seen chan struct{}
 }
 
 func runInit() error {
@@ -69,12 +70,18 @@ func runInit() error {
 		return os.NewSyscallError("prctl PR_SET_DUMPABLE", err)
 	}
 	// The launcher decides whether a host without group signals will do.
-	in := sandboxInit{conn: conn, owner: pidfdgroup.Owner{AllowUnsupported: true}, waiting: map[int]bool{}}
+	in := sandboxInit{
+		conn: conn, owner: pidfdgroup.Owner{AllowUnsupported: true},
+		waiting: map[int]bool{}, ended: map[int]bool{}, terminal: -1, seen: make(chan struct{}, 1),
+	}
 	if err := in.obey(); err != nil {
 		return err
 	}
 	for index := range in.waiting {
 		_ = in.owner.SignalLeader(in.leaders[index], unix.SIGKILL)
+	}
+	if in.terminal >= 0 {
+		go in.attend()
 	}
 	return in.reap()
 }
@@ -108,6 +115,9 @@ func (s *settings) apply() error {
 		unix.Umask(*s.Umask)
 	}
 	threads := 2
+	if s.Terminal {
+		threads++
+	}
 	if s.Link {
 		threads++
 		if err := serveLink(s.ProxyPort); err != nil {
@@ -143,7 +153,7 @@ func reserveThreads(n int) {
 func (in *sandboxInit) start(s *start, files []*os.File) {
 	command := pidfdgroup.Command{
 		Args: s.Args, Path: string(s.Path), Env: s.Env, Dir: string(s.Dir),
-		Files: map[int]*os.File{}, Rlimits: s.Rlimits, Signals: s.Signals,
+		Files: map[int]*os.File{}, Rlimits: s.Rlimits, Signals: s.Signals, JobControl: s.JobControl,
 	}
 	for i, fd := range s.FDs {
 		command.Files[fd] = files[i]
@@ -157,6 +167,9 @@ func (in *sandboxInit) start(s *start, files []*os.File) {
 	var leader *os.File
 	if err == nil {
 		in.leaders, in.waiting[index] = append(in.leaders, group), true
+		if s.JobControl && s.Terminal {
+			in.terminal = index
+		}
 		leader, err = in.owner.Export(group)
 	}
 	if err != nil {
@@ -177,56 +190,4 @@ func (in *sandboxInit) release(index int) {
 		answer.Error = err.Error()
 	}
 	_ = in.conn.Send(answer)
-}
-
-// reap collects children until there is none, which for PID 1 means that the
-// sandbox is empty. It waits in the kernel, since os/signal costs two threads
-// of the command's pids.max.
-func (in *sandboxInit) reap() error {
-	for {
-		pid, err := nextChild()
-		switch {
-		case errors.Is(err, unix.ECHILD):
-			return nil
-		case errors.Is(err, unix.EINTR):
-		case err != nil:
-			return os.NewSyscallError("waitid", err)
-		default:
-			if err := in.collect(pid); err != nil {
-				return err
-			}
-		}
-	}
-}
-
-// nextChild waits until some child has stopped or exited, and leaves it so.
-func nextChild() (int, error) {
-	var info struct {
-		_   [4]int32
-		pid int32
-		_   [108]byte
-	}
-	err := unix.Waitid(unix.P_ALL, 0, (*unix.Siginfo)(unsafe.Pointer(&info)), unix.WEXITED|unix.WSTOPPED|unix.WNOWAIT|unix.WALL, nil)
-	return int(info.pid), err
-}
-
-func (in *sandboxInit) collect(pid int) error {
-	// A child keeps its number until its parent reaps it.
-	child, err := pidfd.Open(pid)
-	if err != nil {
-		return err
-	}
-	defer child.Close()
-	status, exited, err := child.Reap()
-	stopped := err == nil && !exited && child.Stopped()
-	index := slices.IndexFunc(in.leaders, func(g pidfdgroup.Group) bool { return g.PID == pid })
-	switch {
-	case index < 0:
-	case exited:
-		in.leaders[index] = pidfdgroup.Group{}
-		_ = in.conn.Send(notice{Index: index, Status: &status})
-	case stopped:
-		_ = in.conn.Send(notice{Index: index, Stopped: true})
-	}
-	return err
 }

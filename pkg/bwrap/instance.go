@@ -9,7 +9,6 @@ import (
 	"os"
 	"slices"
 	"strings"
-	"syscall"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -20,7 +19,8 @@ import (
 )
 
 // Instance is a launched sandbox. Start and Release its commands, then call
-// Next until they have ended. Only Close may run beside another method.
+// Next until it gives io.EOF. Only Unanchor and Close may
+// run beside another method.
 type Instance struct {
 	owner   *pidfdgroup.Owner
 	group   pidfdgroup.Group
@@ -28,21 +28,16 @@ type Instance struct {
 	stderr  *os.File
 	rlimits map[int]unix.Rlimit
 
-	commands        []command
-	booted, ordered bool
+	commands []command
+	// proceeding is false while the init waits for the word to go on.
+	booted, proceeding bool
+	unanchored         chan struct{}
 }
 
 type command struct {
 	group   pidfdgroup.Group
 	program string
 	ended   bool
-}
-
-// Event says that a command's leader has stopped, or else how it ended.
-type Event struct {
-	Group   pidfdgroup.Group
-	Stopped bool
-	Status  syscall.WaitStatus
 }
 
 // Group holds bwrap and the init. They ignore every signal that can be ignored
@@ -63,7 +58,8 @@ func (in *Instance) Start(ctx context.Context, c pidfdgroup.Command) (pidfdgroup
 	}
 	s := &start{
 		Args: c.Args, Env: c.Env, Path: fdpass.String(c.Path), Dir: fdpass.String(c.Dir),
-		FDs: slices.Sorted(maps.Keys(c.Files)), Terminal: c.Terminal != nil, Rlimits: map[int]unix.Rlimit{}, Signals: c.Signals,
+		FDs: slices.Sorted(maps.Keys(c.Files)), Terminal: c.Terminal != nil, JobControl: c.JobControl,
+		Rlimits: map[int]unix.Rlimit{}, Signals: c.Signals,
 	}
 	maps.Copy(s.Rlimits, c.Rlimits)
 	maps.Copy(s.Rlimits, in.rlimits)
@@ -158,38 +154,6 @@ func (in *Instance) receive(ctx context.Context) (notice, []*os.File, error) {
 		err = fmt.Errorf("wait for the sandbox: %w", ctx.Err())
 	}
 	return n, files, err
-}
-
-// Next returns the next event, or io.EOF once every command has ended. One
-// that is waiting is returned even if ctx is done. The first call kills the
-// commands that were not released.
-func (in *Instance) Next(ctx context.Context) (Event, error) {
-	if !in.ordered {
-		in.ordered = true
-		_ = in.conn.Send(order{}) // If the init is gone, the receive says so.
-	}
-	for {
-		index := slices.IndexFunc(in.commands, func(c command) bool { return !c.ended })
-		if index < 0 {
-			return Event{}, io.EOF
-		}
-		n, files, err := in.receive(ctx)
-		fdpass.CloseAll(files)
-		if errors.Is(err, io.EOF) {
-			// When a namespace's init ends, the kernel kills all that is in it.
-			n = notice{Index: index, Status: new(syscall.WaitStatus(unix.SIGKILL))}
-		} else if err != nil {
-			return Event{}, err
-		}
-		// Anything else is an answer that came after its caller gave up.
-		switch known := n.Index >= 0 && n.Index < len(in.commands); {
-		case known && n.Status != nil:
-			in.commands[n.Index].ended = true
-			return Event{Group: in.commands[n.Index].group, Status: *n.Status}, nil
-		case known && n.Stopped:
-			return Event{Group: in.commands[n.Index].group, Stopped: true}, nil
-		}
-	}
 }
 
 // words returns the start of what bwrap and the init wrote to their stderr.

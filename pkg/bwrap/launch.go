@@ -26,7 +26,8 @@ func Launch(owner *pidfdgroup.Owner, p Plan, link *os.File, like pidfdgroup.Comm
 		return nil, err
 	}
 	defer peer.Close()
-	in := &Instance{owner: owner, conn: conn, rlimits: p.plan.Rlimits}
+	in := &Instance{owner: owner, conn: conn, rlimits: p.plan.Rlimits, unanchored: make(chan struct{}, 1)}
+	p.plan.Settings.Terminal = like.Terminal != nil
 	files, err := p.plan.files()
 	defer fdpass.CloseAll(slices.Collect(maps.Values(files)))
 	if err == nil {

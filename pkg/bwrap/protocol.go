@@ -17,26 +17,31 @@ type settings struct {
 	// CloseAbstract asks for Landlock's bar on the host's abstract sockets.
 	CloseAbstract bool `json:",omitempty"`
 	Umask         *int `json:",omitempty"`
+	// Terminal says that some command will have one.
+	Terminal bool `json:",omitempty"`
 }
 
 // An order goes to the init. The first has Settings and no answer. Each Start
-// and Release has one answer. An empty order is the last: the init then sends
-// a notice for each command that stops or ends.
+// and Release has one answer. An empty order says to go on: to reaping, with a
+// notice for each command that stops or ends, and later from a notice of a
+// hang-up.
 type order struct {
 	Settings *settings `json:",omitempty"`
 	Start    *start    `json:",omitempty"`
 	// Release is a command's index, in the order of their starts.
 	Release *int `json:",omitempty"`
+	// Unanchor comes during the reaping, and is the stop signal.
+	Unanchor *syscall.Signal `json:",omitempty"`
 }
 
 // A start travels with a file for each of FDs, and then with the terminal.
 type start struct {
-	Args, Env fdpass.Strings
-	Path, Dir fdpass.String
-	FDs       []int
-	Terminal  bool
-	Rlimits   map[int]unix.Rlimit
-	Signals   pidfdgroup.Signals
+	Args, Env            fdpass.Strings
+	Path, Dir            fdpass.String
+	FDs                  []int
+	Terminal, JobControl bool
+	Rlimits              map[int]unix.Rlimit
+	Signals              pidfdgroup.Signals
 }
 
 // A notice comes from the init. The answer to a start travels with the pidfd.
@@ -47,6 +52,9 @@ type notice struct {
 	Errno   syscall.Errno       `json:",omitempty"`
 	Stopped bool                `json:",omitempty"`
 	Status  *syscall.WaitStatus `json:",omitempty"`
+	// HungUp travels with an orphan's pidfd.
+	HungUp     bool `json:",omitempty"`
+	Unanchored bool `json:",omitempty"`
 }
 
 // A socketOrder asks the init for a TCP socket of the sandbox's network, over

@@ -24,6 +24,7 @@ type sandboxed struct {
 
 	mu       sync.Mutex
 	statuses map[pidfdgroup.Group]syscall.WaitStatus
+	hungUp   []*report.Process
 }
 
 func newSandbox(s *supervisor) launcher {
@@ -73,6 +74,12 @@ func (b *sandboxed) collect() {
 	}
 	// bwrap's status is only its init's.
 	_, _, _ = b.owner.Reap(b.instance.Group())
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	for _, orphan := range b.hungUp {
+		b.run.Reaper.Reaped(orphan.PID, orphan.Command, syscall.WaitStatus(syscall.SIGHUP))
+	}
+	b.hungUp = nil
 }
 
 func (b *sandboxed) hear(groups []pidfdgroup.Group) {
@@ -82,14 +89,15 @@ func (b *sandboxed) hear(groups []pidfdgroup.Group) {
 		if err != nil {
 			return
 		}
-		if event.Stopped {
-			if b.terminal && event.Group == groups[0] {
-				b.paused()
-			}
-			continue
-		}
 		b.mu.Lock()
-		b.statuses[event.Group] = event.Status
+		switch {
+		case event.HungUp != nil:
+			b.hungUp = append(b.hungUp, event.HungUp)
+		case !event.Stopped:
+			b.statuses[event.Group] = event.Status
+		case b.terminal && event.Group == groups[0]:
+			b.paused()
+		}
 		b.mu.Unlock()
 		select {
 		case b.changed <- struct{}{}:
@@ -110,6 +118,26 @@ func (b *sandboxed) status(i int) (syscall.WaitStatus, bool) {
 	defer b.mu.Unlock()
 	status, ended := b.statuses[b.run.Groups[i]]
 	return status, ended
+}
+
+// unanchorSandbox ends job control inside a sandbox. That cannot wait for the
+// teardown's turn, by which the init that has to do it is frozen.
+func (s *supervisor) unanchorSandbox() {
+	b, ok := s.launcher.(*sandboxed)
+	if !ok || !b.terminal {
+		return
+	}
+	b.collect()
+	if _, ended := b.status(0); ended {
+		return
+	}
+	if s.scope != nil {
+		_ = s.scope.Payload.Thaw()
+	}
+	ctx, cancel := context.WithTimeout(context.Background(), time.Second)
+	defer cancel()
+	// An anchor that stays is killed with the rest.
+	_ = b.instance.Unanchor(ctx, s.plan.StopSignals[0])
 }
 
 // coverSandbox compares the protected paths in place of a lost controller.
