@@ -195,6 +195,7 @@ func (s *supervisor) tearDown(final *protocol.Final, running map[int]bool) {
 		s.settle(ctx)
 		cancel()
 	}
+	s.unanchorSandbox()
 	final.Cleanup = s.run.Stop(s.plan.StopSignals, s.plan.Grace, s.plan.KillWait)
 	teardown.Place(&final.Cleanup.Cgroup, s.scope)
 	for i := range final.Statuses {
