@@ -28,6 +28,8 @@ type sandboxed struct {
 }
 
 func newSandbox(s *supervisor) launcher {
+	// runner.Init would have come to this, had it not become the supervisor.
+	bwrap.Init()
 	b := &sandboxed{supervisor: s, changed: make(chan struct{}, 1), statuses: map[pidfdgroup.Group]syscall.WaitStatus{}}
 	s.run.Changed = b.changed
 	return b
