@@ -90,7 +90,7 @@ func varied(spec runner.Spec, n int) (runner.Spec, report.Outcome) {
 
 func TestConcurrentRunsLeakNothing(t *testing.T) {
 	spec := shell(t, "true")
-	run(t, spec, report.Exited) // The runtime opens its poller once.
+	first := run(t, spec, report.Exited) // The runtime opens its poller once.
 	files, goroutines := descriptors(t), runtime.NumGoroutine()
 
 	results := make([]*runner.Result, 200)
@@ -111,7 +111,7 @@ func TestConcurrentRunsLeakNothing(t *testing.T) {
 		t.Errorf("a child is left: %v", err)
 	}
 	eventually(t, "goroutines to end", func() bool { return runtime.NumGoroutine() <= goroutines })
-	scopes := scopesBeside(t, results[0])
+	scopes := scopesBeside(t, first)
 	for _, result := range results {
 		if strings.Contains(scopes, result.ID) {
 			t.Errorf("the scope of run %s, %s, is left", result.ID, result.Outcome)
