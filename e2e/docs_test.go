@@ -1,0 +1,141 @@
+package e2e_test
+
+import (
+	"fmt"
+	"os"
+	"path/filepath"
+	"regexp"
+	"strings"
+	"testing"
+
+	"github.com/cgrun/cgrun/internal/testhost"
+)
+
+// eachPage runs test on the README and on every page of the manual.
+func eachPage(t *testing.T, test func(t *testing.T, path, page string)) {
+	t.Parallel()
+	paths, err := filepath.Glob("../docs/*.md")
+	must(t, err)
+	for _, path := range append(paths, "../README.md") {
+		page, err := os.ReadFile(path)
+		must(t, err)
+		t.Run(filepath.Base(path), func(t *testing.T) {
+			t.Parallel()
+			test(t, path, string(page))
+		})
+	}
+}
+
+// blocks returns the page's fenced blocks in one language.
+func blocks(page, language string) (found []string) {
+	for _, match := range regexp.MustCompile("(?ms)^```"+language+"\n(.*?)^```").FindAllStringSubmatch(page, -1) {
+		found = append(found, match[1])
+	}
+	return found
+}
+
+// TestDocsTranscripts runs a page's console blocks in one shell, in a fresh project. A line that
+// starts with "$ " is a command, continued after a backslash or by "> "; the rest is its output.
+func TestDocsTranscripts(t *testing.T) {
+	eachPage(t, func(t *testing.T, _, page string) {
+		a := newArena(t, testhost.Disposable, testhost.User, testhost.Systemd, testhost.Go)
+		script := "exec 2>&1; git init -q; git config --global user.name A; git config --global user.email a@example.com\n"
+		var want []string
+		continued := false
+		for line := range strings.Lines(strings.Join(blocks(page, "console"), "")) {
+			command, typed := strings.CutPrefix(line, "$ ")
+			if more, ok := strings.CutPrefix(line, "> "); ok {
+				command, continued = more, true
+			}
+			if typed || continued {
+				script += command
+				continued = strings.HasSuffix(line, "\\\n")
+			} else {
+				want = append(want, strings.TrimSpace(line))
+			}
+		}
+		if got := a.run("0", "bash", "-c", script+"true").stdout; !transcript(want).MatchString(got) {
+			t.Errorf("the page says:\n%s\n\nbut the commands print:\n%s", strings.Join(want, "\n"), got)
+		}
+	})
+}
+
+// transcript matches output in which numbers, run ids and the width of spaces may differ. "…" stands
+// for any part of a line or, alone, for any lines. Exit statuses on a line of their own are exact.
+func transcript(lines []string) *regexp.Regexp {
+	varying := regexp.MustCompile(`…|\s+|\b[0-9a-z]{8}\b|\d+(\.\d+)?|.`)
+	pattern := `\A`
+	for _, line := range lines {
+		if line == "…" {
+			pattern += `(?:.*\n)*`
+			continue
+		}
+		pattern += `[ \t]*` + varying.ReplaceAllStringFunc(line, func(part string) string {
+			switch digit := strings.IndexAny(part, "0123456789"); {
+			case part == "…":
+				return `.*`
+			case strings.TrimSpace(part) == "":
+				return `[ \t]+`
+			case len(part) == 8 && digit >= 0 && strings.Trim(part, "0123456789.") != "":
+				return `[0-9a-z]{8}`
+			case digit == 0 && part != line:
+				return `[\d.]+`
+			default:
+				return regexp.QuoteMeta(part)
+			}
+		}) + `[ \t]*\n`
+	}
+	return regexp.MustCompile(pattern + `\z`)
+}
+
+// TestDocsFlags checks the lines that cannot run here, because they name the reader's own programs.
+func TestDocsFlags(t *testing.T) {
+	eachPage(t, func(t *testing.T, _, page string) {
+		a := newArena(t)
+		lines := strings.ReplaceAll(strings.Join(blocks(page, "sh"), ""), "\\\n", " ")
+		for _, match := range regexp.MustCompile(`(?m)(?:^|[ (])cgrun((?: [a-z]+)*) +(-[^#|;\n]*)`).FindAllStringSubmatch(lines, -1) {
+			subcommand := strings.Fields(match[1])
+			help := a.run("0", append(append([]string{"cgrun"}, subcommand[:min(1, len(subcommand))]...), "--help")...).stdout
+			flags, _, _ := strings.Cut(" "+match[2]+" ", " -- ")
+			for _, flag := range regexp.MustCompile(` --?[a-zA-Z][a-z-]*`).FindAllString(flags, -1) {
+				if !regexp.MustCompile(flag + `[ ,\n[=]`).MatchString(help) {
+					t.Errorf("%q: the help does not list%s", match[0], flag)
+				}
+			}
+		}
+	})
+}
+
+func TestDocsProfiles(t *testing.T) {
+	eachPage(t, func(t *testing.T, _, page string) {
+		a := newArena(t)
+		for i, profile := range blocks(page, "toml") {
+			path := a.path(fmt.Sprint(i, ".toml"))
+			must(t, os.WriteFile(path, []byte(profile), 0o600))
+			a.run("0", "cgrun", "profile", "show", path)
+		}
+	})
+}
+
+func TestDocsLinks(t *testing.T) {
+	eachPage(t, func(t *testing.T, path, page string) {
+		for _, match := range regexp.MustCompile(`\]\(([^):#]+)(#[^)]*)?\)`).FindAllStringSubmatch(page, -1) {
+			if _, err := os.Stat(filepath.Join(filepath.Dir(path), match[1])); err != nil {
+				t.Errorf("%s: %v", match[0], err)
+			}
+		}
+	})
+}
+
+func TestDocsFirstCommand(t *testing.T) {
+	t.Parallel()
+	a := newArena(t, testhost.Disposable, testhost.Go)
+	readme, err := os.ReadFile("../README.md")
+	must(t, err)
+	clone, err := filepath.Abs("..")
+	must(t, err)
+	got := a.run("0", "sh", "-c", `cd "$0"; `+blocks(string(readme), "sh")[0], clone)
+	if got.stdout != "started\n" || !strings.Contains(got.stderr, "sleep 600") || !strings.Contains(got.stderr, "cgrun: clean") {
+		t.Errorf("got %+v", got)
+	}
+}
