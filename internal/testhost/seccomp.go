@@ -26,7 +26,7 @@ func WithFault(t testing.TB, fault Fault, body func()) {
 	go func() {
 		// The thread is never unlocked, so it ends with the goroutine and takes the filter along.
 		runtime.LockOSThread()
-		err := fault.install()
+		err := fault.Install()
 		if err == nil {
 			body()
 		}
@@ -37,7 +37,8 @@ func WithFault(t testing.TB, fault Fault, body func()) {
 	}
 }
 
-func (f Fault) install() error {
+// Install injects the fault into the calling thread, which must be locked, and into what it executes.
+func (f Fault) Install() error {
 	const load, equal = unix.BPF_LD | unix.BPF_W | unix.BPF_ABS, unix.BPF_JMP | unix.BPF_JEQ | unix.BPF_K
 	// In struct seccomp_data the call's number is at 0, and the arguments follow from 16.
 	offset, value := uint32(8+8*f.Arg), f.Value
