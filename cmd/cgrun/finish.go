@@ -2,7 +2,6 @@ package main
 
 import (
 	"cmp"
-	"encoding/json"
 	"errors"
 	"io"
 	"os"
@@ -128,13 +127,6 @@ func printText(w io.Writer, output *report.Output) error {
 	}
 	_, err := io.WriteString(w, output.Text)
 	return err
-}
-
-func printJSON[T any](w io.Writer, v T) error {
-	encoder := json.NewEncoder(w)
-	encoder.SetEscapeHTML(false)
-	encoder.SetIndent("", "  ")
-	return encoder.Encode(v)
 }
 
 // say prints cgrun's own lines on stderr, and gives up on a stderr that stays

@@ -52,6 +52,9 @@ func newLaunch() *launch {
 }
 
 func (l *launch) run() error {
+	if l.detachesAtOnce() {
+		return l.runDetached()
+	}
 	if err := l.configure(); err != nil {
 		return l.refuse(err)
 	}
