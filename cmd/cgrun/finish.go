@@ -102,7 +102,7 @@ func (l *launch) deliver(r *report.Report, deadline time.Time) error {
 		case <-terminated:
 			terminated, expired = nil, time.After(noticeWait)
 		case sig := <-l.signals:
-			if sig != syscall.SIGUSR1 && sig != syscall.SIGUSR2 {
+			if !forLeader(sig) {
 				expired = time.After(lastWait)
 			}
 		}

@@ -158,7 +158,7 @@ func (l *launch) allowMissing(value string) error {
 }
 
 func (l *launch) resultOptions() []option {
-	dryRun := toggle("dry-run", "check everything and print what would apply, but run nothing", &l.dryRun)
+	dryRun := toggle("dry-run", "print what would apply, and run nothing", &l.dryRun)
 	dryRun.flagOnly = true
 	return []option{
 		path("report", "FILE", "write the report as JSON, whatever happens", &l.spec.ReportFile),

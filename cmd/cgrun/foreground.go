@@ -6,9 +6,11 @@ import (
 	"os/signal"
 	"runtime"
 	"syscall"
+	"time"
 
 	"golang.org/x/sys/unix"
 
+	"github.com/cgrun/cgrun/pkg/report"
 	"github.com/cgrun/cgrun/pkg/runner"
 )
 
@@ -34,16 +36,23 @@ func (l *launch) foreground() error {
 	l.spec.Subreaper = true
 	result := l.supervise(ctx)
 	err := l.finish(result)
-	if err == exitStatus(128+syscall.SIGINT) && result.Signal == "SIGINT" && ctx.Err() == nil { //nolint:errorlint // finish never wraps.
+	if result.Outcome == report.Signaled && result.ExitStatus() == 128+int(syscall.SIGINT) {
 		dieOfInterrupt()
 	}
 	return err
 }
 
 func (l *launch) supervise(ctx context.Context) *runner.Result {
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	endHold := l.holdSignals(cancel)
 	p, err := runner.Start(ctx, l.spec)
+	held := endHold()
 	if err != nil {
 		return p.Wait()
+	}
+	for _, sig := range held {
+		forward(p, sig)
 	}
 	// A pipe's other end sees end of file when the command closes its copy.
 	for _, f := range l.inherited {
@@ -62,12 +71,39 @@ func (l *launch) supervise(ctx context.Context) *runner.Result {
 	}
 }
 
+// holdSignals keeps signals for the command during the launch. Ctrl-C must work
+// while systemd does not answer, so a launch that outlasts one is given up.
+func (l *launch) holdSignals(giveUp func()) (end func() []os.Signal) {
+	const patience = 2 * time.Second
+	ended := make(chan []os.Signal)
+	go func() {
+		var held []os.Signal
+		var overdue <-chan time.Time
+		for {
+			select {
+			case sig := <-l.signals:
+				if held = append(held, sig); overdue == nil && !forLeader(sig) {
+					overdue = time.After(patience)
+				}
+			case <-overdue:
+				giveUp()
+			case ended <- held:
+				return
+			}
+		}
+	}()
+	return func() []os.Signal { return <-ended }
+}
+
+// forLeader tells the signals that ask a program to do something from those
+// that ask a job to end.
+func forLeader(sig os.Signal) bool { return sig == syscall.SIGUSR1 || sig == syscall.SIGUSR2 }
+
 // forward drops errors: they mean that the command has just ended.
 func forward(p *runner.Process, sig os.Signal) {
-	switch number, _ := sig.(syscall.Signal); number {
-	case syscall.SIGUSR1, syscall.SIGUSR2:
+	if number, _ := sig.(syscall.Signal); forLeader(sig) {
 		_ = p.SignalLeader(number)
-	default:
+	} else {
 		_ = p.Signal(number)
 	}
 }
