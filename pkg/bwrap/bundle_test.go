@@ -46,6 +46,8 @@ func TestRootfs(t *testing.T) {
 	b.changed(b.inside(`grep -q image /etc/marker; no test -e /usr; no put /etc/new; no put /bin/new; no put /new
 		put file; put /tmp/file; no test -e ~/.ssh; cat /etc/hosts >hosts`))
 	b.host(`test -s file; cmp hosts /etc/hosts`)
+	b.policy.Hidden = []string{"/etc/marker"}
+	b.inside(`test ! -s /etc/marker`)
 	b.imageIsUntouched()
 }
 

@@ -112,6 +112,8 @@ func (g *guard) repository(repo repository) {
 	}
 	g.gitDir(repo.common)
 	if repo.own.path != repo.common {
+		// These come back into force if a planted commondir is removed.
+		g.gitDir(repo.own.path)
 		g.worktreeDir(repo.own.path)
 	}
 	if repo.config.hooks != "" {

@@ -91,13 +91,14 @@ func TestWhatAMountCannotGuardIsNoticed(t *testing.T) {
 		before, meanwhile, script string
 		want                      []string
 	}{
-		"commondir":     {script: `echo ../mine >.git/commondir`, want: []string{"created .git/commondir"}},
-		"missing hooks": {before: `rm -r .git/hooks`, script: `mkdir .git/hooks; put .git/hooks/pre-commit`, want: []string{"created .git/hooks", "created .git/hooks/pre-commit"}},
-		"replaced":      {meanwhile: `git config core.pager less`, script: `put .git/config`, want: []string{"modified .git/config"}},
-		"new":           {before: `rm -rf .git`, script: `git init -q`, want: []string{"created .git"}},
-		"bare":          {script: `mv .git/HEAD HEAD`, want: []string{"created HEAD"}},
-		"linked hooks":  {before: `mv .git/hooks hooks; ln -s ../hooks .git/hooks`, script: `no put hooks/x; rm .git/hooks`, want: []string{"removed .git/hooks"}},
-		"linked .git":   {before: `mv .git real; ln -s real .git`, script: commit + `no put .git/config; rm .git`, want: []string{"removed .git"}},
+		"commondir":        {script: `echo ../mine >.git/commondir`, want: []string{"created .git/commondir"}},
+		"behind commondir": {before: `git init -q --bare mine; echo ../mine >.git/commondir`, script: `no put .git/hooks/x; no put mine/hooks/x`},
+		"missing hooks":    {before: `rm -r .git/hooks`, script: `mkdir .git/hooks; put .git/hooks/pre-commit`, want: []string{"created .git/hooks", "created .git/hooks/pre-commit"}},
+		"replaced":         {meanwhile: `git config core.pager less`, script: `put .git/config`, want: []string{"modified .git/config"}},
+		"new":              {before: `rm -rf .git`, script: `git init -q`, want: []string{"created .git"}},
+		"bare":             {script: `mv .git/HEAD HEAD`, want: []string{"created HEAD"}},
+		"linked hooks":     {before: `mv .git/hooks hooks; ln -s ../hooks .git/hooks`, script: `no put hooks/x; rm .git/hooks`, want: []string{"removed .git/hooks"}},
+		"linked .git":      {before: `mv .git real; ln -s real .git`, script: commit + `no put .git/config; rm .git`, want: []string{"removed .git"}},
 	} {
 		t.Run(name, func(t *testing.T) {
 			b := newClone(t)

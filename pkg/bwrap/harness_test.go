@@ -32,6 +32,8 @@ type bench struct {
 	request             bwrap.Request
 	// meanwhile runs on the host once the sandbox is made, before its command.
 	meanwhile func()
+	// early runs on the host between the policy's check and the launch.
+	early func()
 }
 
 func newBench(t *testing.T) *bench {
@@ -124,6 +126,9 @@ func (b *bench) run(args ...string) (o outcome, err error) {
 	var sent bwrap.Plan
 	check(b, json.Unmarshal(encoded, &sent))
 
+	if b.early != nil {
+		b.early()
+	}
 	output, err := os.CreateTemp(b.root, "output")
 	check(b, err)
 	defer output.Close()

@@ -111,6 +111,11 @@ func (in *sandboxInit) obey() error {
 }
 
 func (s *settings) apply() error {
+	for _, mark := range s.Landmarks {
+		if err := mark.check(); err != nil {
+			return err
+		}
+	}
 	if s.Umask != nil {
 		unix.Umask(*s.Umask)
 	}

@@ -24,6 +24,8 @@ type layout struct {
 	user *pidfdgroup.Credential
 	// dir is the working directory and home the user's, on the host.
 	dir, home place
+	// account is the home that the user's account names, and homes is /home.
+	account, homes place
 	// path is the command's PATH.
 	path string
 
@@ -125,12 +127,12 @@ func (l *layout) addPrivate() {
 }
 
 // locateHome falls back on the account's home, and then on spareHome.
-func locateHome(home string, uid int) place {
-	if !filepath.IsAbs(home) {
-		home = accountHome(uid)
+func locateHome(home string, account place) place {
+	p := account
+	if filepath.IsAbs(home) {
+		p, _ = locate(home)
 	}
 	// A system account's home is often / or /usr/sbin.
-	p, _ := locate(home)
 	if p.path == "/" || p.path == "/dev" || p.path == "/proc" || filepath.Dir(p.path) == "/usr" ||
 		slices.Contains(systemDirs(), p.path) || p.info != nil && !p.isDir() {
 		return place{path: spareHome}
@@ -163,14 +165,12 @@ func (l *layout) addWorkingDir(rules []rule) error {
 // tooWide says what dir is if it holds more than a project, and otherwise
 // returns "".
 func (l *layout) tooWide(dir string) string {
-	homes, _ := locate("/home")
-	own, _ := locate(accountHome(l.uid))
 	switch {
 	case dir == "/":
 		return "the root directory"
-	case dir == l.home.path, dir == own.path, dir == "/root", filepath.Dir(dir) == homes.path:
+	case dir == l.home.path, dir == l.account.path, dir == "/root", filepath.Dir(dir) == l.homes.path:
 		return "a home directory"
-	case within(l.home.path, dir), within(own.path, dir), dir == homes.path:
+	case within(l.home.path, dir), within(l.account.path, dir), dir == l.homes.path:
 		return "above a home directory"
 	case l.view.isPrivate(dir), dir == "/dev/shm", dir == "/run/user", filepath.Dir(dir) == "/run/user":
 		return "shared with other programs"
@@ -239,7 +239,7 @@ func (l *layout) addCache(repo repository) error {
 		return refuse(fmt.Sprintf("--cache: the link %s is in a directory that a sandbox may write", path), "remove the link")
 	}
 	l.cache = p.path
-	l.view.add(entry{kind: writable, path: filepath.Join(l.home.path, ".cache"), source: p.path, grows: true})
+	l.view.add(entry{kind: writable, path: filepath.Join(l.home.path, ".cache"), source: p.path, grows: true, expected: true})
 	return nil
 }
 

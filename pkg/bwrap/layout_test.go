@@ -134,6 +134,18 @@ func TestLinksInTheProjectNeverWidenTheSandbox(t *testing.T) {
 	b.changed(b.inside(`no put inner/file; rm inner; mkdir inner`), "modified inner")
 }
 
+func TestAPathThatIsSwappedDuringTheLaunchIsNotShown(t *testing.T) {
+	b := newBench(t)
+	b.host(`mkdir docs`)
+	b.policy.ReadOnly, b.request.Args = []string{"docs"}, []string{"touch", "ran"}
+	b.early = func() { b.host(`mv docs old; mkdir ~/elsewhere; ln -s ../../elsewhere docs`) }
+	b.refused("docs")
+	b.host(`rm docs; mv old docs`)
+	b.early = func() { b.host(`mv docs old; mv ~/elsewhere docs`) }
+	b.refused("replaced while the sandbox was being made")
+	b.host(`no test -e ran`)
+}
+
 func TestTheCommandIsMadeVisible(t *testing.T) {
 	b := newBench(t)
 	b.host(`cd; mkdir -p .local/bin runtime/bin lib/node_modules/tool; cp /bin/sh runtime/bin/own-sh

@@ -75,7 +75,7 @@ func (s *Sandbox) plan() Plan {
 		Bwrap: fdpass.String(s.bwrap), InitPath: initByDescriptor, Settings: s.doorway.settings, Rlimits: s.container.rlimits,
 		Record: s.record, Watched: s.layout.watched, Before: s.before,
 	}
-	p.Settings.Umask = s.container.umask
+	p.Settings.Umask, p.Settings.Landmarks = s.container.umask, s.landmarks
 	for _, name := range s.record.Namespaces {
 		if name != "mount" {
 			p.add("--unshare-" + name)
@@ -119,7 +119,7 @@ func (p *plan) addEntry(e entry) {
 	case readOnly:
 		p.add("--ro-bind", e.source, e.path)
 	case writable:
-		if within(e.source, "/dev") && !within(e.source, "/dev/shm") {
+		if e.named && within(e.source, "/dev") && !within(e.source, "/dev/shm") {
 			p.add("--dev-bind", e.source, e.path)
 		} else {
 			p.add("--bind", e.source, e.path)

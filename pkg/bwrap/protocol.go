@@ -11,6 +11,7 @@ import (
 
 // settings are what the init does before it starts a command.
 type settings struct {
+	Landmarks []landmark
 	// Link says that linkFD is open, and ProxyPort where to listen, if not 0.
 	Link      bool   `json:",omitempty"`
 	ProxyPort uint16 `json:",omitempty"`

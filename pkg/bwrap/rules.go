@@ -66,6 +66,11 @@ func (l *layout) addGrants(rules []rule) error {
 // mount depends on what was granted.
 func (l *layout) addRestrictions(rules []rule) error {
 	for _, r := range rules {
+		// In another root, what is to be covered is that root's.
+		if path := filepath.Clean(l.expand(r.text)); !r.kind.isBind() && l.view.isForeign(path) {
+			path = l.inRoot(path)
+			r.place, r.err = place{path: path, info: l.view.behind(path).info}, nil
+		}
 		var err error
 		switch {
 		case r.err != nil:

@@ -46,6 +46,7 @@ type Sandbox struct {
 	layout    *layout
 	bundle    *bundle
 	container container
+	landmarks []landmark
 	doorway   *doorway
 	bwrap     string
 	filter    string
@@ -138,7 +139,9 @@ func (s *Sandbox) lay(policy Policy) error {
 	if path, ok := lookupEnv(s.Env, "PATH"); ok {
 		l.path = path
 	}
-	l.home = locateHome(s.Home, l.uid)
+	l.account, _ = locate(accountHome(l.uid))
+	l.homes, _ = locate("/home")
+	l.home = locateHome(s.Home, l.account)
 	var err error
 	if l.dir, err = locate(s.Dir); err == nil && !l.dir.isDir() {
 		err = syscall.ENOENT
@@ -161,7 +164,11 @@ func (s *Sandbox) lay(policy Policy) error {
 	}
 	l.view.dropNeedless(s.Dir)
 	l.view.addInit(l.uid)
-	return l.view.settle()
+	if err := l.view.settle(); err != nil {
+		return err
+	}
+	s.landmarks, err = l.landmarks()
+	return err
 }
 
 func harmlessEnvironment() []string {
@@ -182,6 +189,15 @@ func (s *Sandbox) Environ(env []string) []string {
 	}
 	if home, ok := lookupEnv(env, "HOME"); s.bundle == nil && (!ok || s.layout.home.path == spareHome && home == s.Home) {
 		env = overlay(env, []string{"HOME=" + s.layout.home.path})
+	}
+	// The caller's PATH is for a host whose /bin may be /usr/bin.
+	if path, ok := lookupEnv(env, "PATH"); ok && s.layout.policy.Rootfs != "" {
+		for _, dir := range []string{"/usr/local/bin", "/usr/bin", "/bin", "/usr/sbin", "/sbin"} {
+			if !slices.Contains(filepath.SplitList(path), dir) {
+				path += ":" + dir
+			}
+		}
+		env = overlay(env, []string{"PATH=" + path})
 	}
 	return overlay(env, s.doorway.variables())
 }

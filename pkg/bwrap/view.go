@@ -121,6 +121,12 @@ func (v view) access(path string) kind {
 	return hidden
 }
 
+// isForeign reports whether path shows some other path of the host.
+func (v view) isForeign(path string) bool {
+	e := v.covering(path)
+	return e.kind.isBind() && e.source != e.path
+}
+
 // concealed reports whether the caller asked for path to be out of sight.
 func (v view) concealed(path string) bool {
 	e := v.covering(path)
