@@ -227,7 +227,7 @@ func TestOrphansAreFoundLevelByLevel(t *testing.T) {
 			if sig == "SIGKILL" {
 				grace = 50 * time.Millisecond
 			}
-			evidence := b.Stop(term, grace, time.Minute)
+			evidence := b.Stop(term, grace, 20*time.Second)
 			if !reaped(deepest) || record.Verdict(&evidence, true) != report.Clean || evidence.KilledTotal != 2 ||
 				slices.ContainsFunc(evidence.Killed, func(p report.Process) bool { return p.Signal != sig }) {
 				t.Errorf("got %+v", evidence)
@@ -285,7 +285,7 @@ func TestEachLayerStandsAlone(t *testing.T) {
 		if !slices.Equal(got, []report.State{report.Empty, report.Empty, report.Populated}) {
 			t.Errorf("with a stranger in the cgroup: %v", got)
 		}
-		if evidence := b.Stop(term, 0, time.Minute); record.Verdict(&evidence, true) != report.Clean || evidence.KilledTotal != 1 {
+		if evidence := b.Stop(term, 0, 20*time.Second); record.Verdict(&evidence, true) != report.Clean || evidence.KilledTotal != 1 {
 			t.Errorf("once cgroup.kill works: %+v", evidence)
 		}
 	})

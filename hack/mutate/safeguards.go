@@ -1,0 +1,65 @@
+package main
+
+// A safeguard is a piece of code, what stands there without it, and the tests
+// that must notice. They run on a test host, since a mutant may leave processes.
+type safeguard struct {
+	name, file, code, without string
+	host, pkg, tests          string
+}
+
+func safeguards() []safeguard {
+	const (
+		host     = "systemd-252-root"
+		teardown = "pkg/runner/internal/teardown"
+	)
+	return []safeguard{
+		{
+			"gate-wait", "pkg/pidfdgroup/fork.go", "return n == 1 && s.word == releaseWord", "return n <= 1",
+			host, "./pkg/pidfdgroup", "TestGateRunsNothingUnlessReleased",
+		},
+		{
+			"pidfd-identity", "internal/pidfd/pidfd.go", "err != nil || inode != h.inode", "err != nil && inode != h.inode",
+			host, "./" + teardown, "TestOwnershipControls",
+		},
+		{
+			"group-probe", "pkg/pidfdgroup/owner.go", "populated = !errors.Is(err, unix.ESRCH)", "populated = false",
+			host, "./" + teardown, "TestEachLayerStandsAlone",
+		},
+		{
+			"reaper-probe", teardown + "/evidence.go", "layer(r.Reaper.Populated())", "layer(false, nil)",
+			host, "./" + teardown, "TestEachLayerStandsAlone",
+		},
+		{
+			"cgroup-probe", teardown + "/evidence.go", "layer(cgroup.Populated())", "layer(false, nil)",
+			host, "./" + teardown, "TestEachLayerStandsAlone",
+		},
+		{
+			"orphan-kill", teardown + "/teardown.go", "r.Reaper.Signal(pid, unix.SIGKILL)", "r.Reaper.Signal(pid)",
+			host, "./" + teardown, "TestOrphansAreFoundLevelByLevel",
+		},
+		{
+			"cgroup-kill", teardown + "/teardown.go", "r.note(r.Payload.Kill())", "r.note(nil)",
+			host, "./" + teardown, "TestEachLayerStandsAlone",
+		},
+		{
+			"inner-deadline", "pkg/runner/internal/supervisor/run.go", "s.cancel(ending(report.Timeout))", "",
+			host, "./e2e", "TestScripts/stop/timeouts",
+		},
+		{
+			"outer-deadline", "pkg/runner/launch.go", "p.clock.interrupt = l.conn.SetDeadline", "",
+			host, "./e2e", "TestScripts/lost/supervisor-stopped-outer",
+		},
+		{
+			"capture-bound", "pkg/capture/buffer.go", "min(len(p), b.limit-len(b.kept))", "len(p)",
+			host, "./pkg/capture", "TestBufferMatchesTheModel",
+		},
+		{
+			"limit-read-back", "pkg/scope/readback.go", "err == nil && !s.heldBy(got)", "false",
+			"linux-6.12-root", "./pkg/scope", "TestCPUSetThatTheParentCannotGiveIsRefused",
+		},
+		{
+			"helper-trust", "pkg/bwrap/helper.go", "err = checkHelper(p)", "",
+			host, "./pkg/bwrap", "Helper",
+		},
+	}
+}
