@@ -8,6 +8,8 @@ import (
 const (
 	// launchTimeout is systemd's own default for a call to its manager.
 	launchTimeout = 25 * time.Second
+	// stoppedLaunch is what a launch has left once a stop is asked for.
+	stoppedLaunch = 3 * time.Second
 	// outerSlack is what the outer deadline adds to the teardown's waits.
 	outerSlack = 2 * time.Second
 	// forceTime is how long before the outer deadline the controller gives up
@@ -72,6 +74,16 @@ func (c *clock) change(edit func()) {
 // shorten brings the deadline to within d from now. It never extends it.
 func (c *clock) shorten(d time.Duration) {
 	c.change(func() { c.outer = c.outer.earlier(boundIn(d)) })
+}
+
+// stop is shorten for a request to stop, which also ends a launch that hangs.
+func (c *clock) stop(teardown time.Duration) {
+	c.change(func() {
+		c.outer = c.outer.earlier(boundIn(teardown))
+		if !c.launch.end.IsZero() {
+			c.launch = c.launch.earlier(boundIn(stoppedLaunch + forceTime))
+		}
+	})
 }
 
 // allow returns as much of d as the deadline leaves. A controller that was

@@ -1,8 +1,10 @@
 package runner
 
 import (
+	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"sync"
 	"time"
 
@@ -22,6 +24,11 @@ func (p *Process) control(ctx context.Context, started chan<- struct{}) {
 	defer context.AfterFunc(ctx, p.Stop)()
 
 	if err := p.launch(); err != nil {
+		select {
+		case <-p.stopAsked:
+			err = fmt.Errorf("%w, during a launch that failed: %w", cmp.Or(context.Cause(ctx), ErrStopped), err)
+		default:
+		}
 		p.refuse(err)
 		return
 	}

@@ -143,7 +143,7 @@ func (p *Process) end(outcome report.Outcome) {
 	}
 	p.ending = outcome
 	close(p.stopAsked)
-	p.clock.shorten(p.spec.teardownTime())
+	p.clock.stop(p.spec.teardownTime())
 	p.sendStop()
 }
 
