@@ -10,7 +10,7 @@
 // # Guarantees
 //
 //   - A Buffer takes its limit plus a constant, however the writes are chunked.
-//   - Finish returns when its context ends, whatever a reader, a writer or a
+//   - Finish returns by its deadlines, whatever a reader, a writer or a
 //     hook does.
 //   - No signal handler is installed and no status flag of the caller's files
 //     is changed. A closed standard output does not kill the calling program.

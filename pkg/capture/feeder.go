@@ -59,7 +59,7 @@ func (f *Feeder) Start() {
 	f.done = make(chan struct{})
 	go func() {
 		defer close(f.done)
-		defer f.pipe.Close() //nolint:errcheck // Finish may have closed it.
+		defer f.pipe.Close()
 		buf := make([]byte, chunkSize/2)
 		for more := true; more; {
 			n, err := f.source.Read(buf)

@@ -48,7 +48,7 @@ func (r *Relay) absorb(buf []byte) error {
 		if err != nil {
 			return nil // The ordinary path needs no descriptor.
 		}
-		defer unix.Close(null) //nolint:errcheck // Nothing was stored.
+		defer unix.Close(null)
 		for {
 			nap := unix.NsecToTimespec(int64(floodNap))
 			_ = unix.Nanosleep(&nap, nil) // A signal only shortens it.

@@ -21,6 +21,7 @@ type keyboard struct {
 	done   chan struct{} // nil until start
 
 	interrupted atomic.Bool
+	echo        echo
 
 	mu        sync.Mutex
 	outer     *outerTerminal // nil unless input is a terminal
@@ -208,6 +209,9 @@ func (k *keyboard) press(keys []byte) bool {
 	}
 	if key := modes.Cc[unix.VINTR]; k.stir >= 0 && modes.Lflag&unix.ISIG != 0 && key != 0 && bytes.IndexByte(keys, key) >= 0 {
 		k.interrupted.Store(true)
+	}
+	if modes.Lflag&unix.ECHO != 0 {
+		k.echo.expect(keys)
 	}
 	_, err = k.master.Write(keys)
 	return err == nil

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"io"
+	"math"
 	"os"
 	"sync"
 	"sync/atomic"
@@ -51,9 +52,10 @@ type Relay struct {
 	command *os.File
 	// held keeps command open until Finish.
 	held    bool
+	echo    *echo // nil for a pipe
 	started bool
 	done    chan struct{}
-	// delivering is set while the caller's code runs.
+	// delivering is set from the read of a chunk until the sink has taken it.
 	delivering atomic.Bool
 	chunks     atomic.Int64
 
@@ -166,7 +168,9 @@ func (r *Relay) take(fd int, buf []byte) ([]byte, error) {
 	if r.cut {
 		return nil, nil
 	}
-	return r.record(fd, buf)
+	chunk, err := r.record(fd, buf)
+	r.delivering.Store(len(chunk) > 0)
+	return chunk, err
 }
 
 func (r *Relay) record(fd int, buf []byte) ([]byte, error) {
@@ -177,7 +181,9 @@ func (r *Relay) record(fd int, buf []byte) ([]byte, error) {
 	case n <= 0:
 		return nil, os.NewSyscallError("read", err)
 	}
-	r.sink.Clock.touch()
+	if !r.echo.explains(buf[:n]) {
+		r.sink.Clock.touch()
+	}
 	if keep := r.sink.Keep; keep != nil {
 		before := keep.Overflowed()
 		if _, err := keep.Write(buf[:n]); err != nil {
@@ -192,7 +198,6 @@ func (r *Relay) record(fd int, buf []byte) ([]byte, error) {
 
 func (r *Relay) deliver(chunk []byte) error {
 	r.chunks.Add(1)
-	r.delivering.Store(true)
 	defer r.delivering.Store(false)
 	if r.sink.OnChunk != nil {
 		r.sink.OnChunk(chunk)
@@ -226,19 +231,22 @@ func (r *Relay) drain() (found bool) {
 	return found
 }
 
-// hungUp reports whether no process can write to the stream any more.
-func (r *Relay) hungUp() bool {
+// hungUp reports whether no process can write to the stream any more, and waits
+// for that until the deadline.
+func (r *Relay) hungUp(deadline time.Time) bool {
 	hup := true
 	_ = control(r.source, func(fd int) error { // Nobody writes to a closed source.
-		hup = ready(fd, 0)&unix.POLLHUP != 0
-		return nil
+		fds := []unix.PollFd{pollFor(fd, 0)}
+		err := poll(fds, int(min(max(time.Until(deadline).Milliseconds(), 0), math.MaxInt32)))
+		hup = fds[0].Revents&unix.POLLHUP != 0
+		return err
 	})
 	return hup
 }
 
 // Finish waits for the end of the stream and releases the Relay. Call it once,
 // when the command is gone. If the stream still has a writer at writersBy, it
-// is abandoned. Otherwise the sink has until ctx ends to take the rest.
+// is abandoned. The sink has until ctx ends to take the rest.
 func (r *Relay) Finish(ctx context.Context, writersBy time.Time) Ending {
 	_ = r.command.Close() // Start has closed it, unless it is held.
 	if !r.started {
@@ -251,7 +259,7 @@ func (r *Relay) Finish(ctx context.Context, writersBy time.Time) Ending {
 	case <-r.done:
 	case <-ctx.Done():
 	case <-patience.C:
-		if r.hungUp() {
+		if r.hungUp(writersBy) {
 			select {
 			case <-r.done:
 			case <-ctx.Done():
@@ -259,11 +267,12 @@ func (r *Relay) Finish(ctx context.Context, writersBy time.Time) Ending {
 		}
 	}
 
+	abandoned := !closed(r.done) && !r.hungUp(writersBy)
+
 	r.mu.Lock()
 	r.cut = true
-	end := Ending{Err: r.err}
+	end := Ending{Abandoned: abandoned, Err: r.err}
 	if !closed(r.done) {
-		end.Abandoned = !r.hungUp()
 		stuck := r.delivering.Load()
 		end.Undelivered = (r.drain() || stuck) && (r.sink.To != nil || r.sink.OnChunk != nil)
 	}

@@ -54,6 +54,7 @@ func NewTerminal(input *os.File, sink Sink) (*Terminal, error) {
 	}
 	// A command may close its descriptors and open /dev/tty later.
 	relay.held = true
+	relay.echo = &keys.echo
 	return &Terminal{relay: relay, keyboard: keys}, nil
 }
 

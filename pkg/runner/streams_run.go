@@ -12,6 +12,7 @@ import (
 
 	"github.com/cgrun/cgrun/internal/units"
 	"github.com/cgrun/cgrun/pkg/report"
+	"github.com/cgrun/cgrun/pkg/runner/internal/record"
 	"github.com/cgrun/cgrun/pkg/scope"
 )
 
@@ -59,7 +60,7 @@ func (s *streamSet) watchFreezer(payload *scope.Cgroup) (stop func()) {
 }
 
 // finish ends the streams of a run whose processes are gone, and reports
-// whether one still had a writer at the deadline.
+// whether one still had a writer.
 func (s *streamSet) finish(outcome report.Outcome, deadline time.Time) (abandoned bool) {
 	s.clock.Stop()
 	if s.stopWatching != nil {
@@ -67,9 +68,10 @@ func (s *streamSet) finish(outcome report.Outcome, deadline time.Time) (abandone
 	}
 	ctx, cancel := context.WithDeadline(context.Background(), s.readersBy(outcome, deadline))
 	defer cancel()
+	writersBy := s.writersBy(deadline)
 	var finishing sync.WaitGroup
 	for _, out := range s.outputs {
-		finishing.Go(func() { out.ending = out.Finish(ctx, deadline) })
+		finishing.Go(func() { out.ending = out.Finish(ctx, writersBy) })
 	}
 	for _, in := range s.inputs {
 		finishing.Go(func() {
@@ -92,6 +94,16 @@ func (s *streamSet) finish(outcome report.Outcome, deadline time.Time) (abandone
 		<-s.over
 	}
 	return slices.ContainsFunc(s.outputs, func(out *output) bool { return out.ending.Abandoned })
+}
+
+// writersBy is when to abandon a stream that still has a writer. Where nothing
+// else is amiss, that may only be a fork of the calling program's, on its way to
+// an exec on a busy machine.
+func (s *streamSet) writersBy(deadline time.Time) time.Time {
+	if cleanup := s.p.result.Cleanup; cleanup == nil || record.Verdict(cleanup, true) != report.Clean {
+		return deadline
+	}
+	return time.Now().Add(s.p.clock.allow(max(s.p.spec.KillWait, time.Until(deadline))))
 }
 
 // readersBy is when to give up on writers and hooks that have not taken all the

@@ -155,7 +155,7 @@ func TestPipeHeldOutsideTheRunIsAbandoned(t *testing.T) {
 	dir := t.TempDir()
 	spec := shell(t, "echo kept; echo $$ >pid.new; mv pid.new pid; read go")
 	r, w := pipe(t)
-	spec.Stdin, spec.Dir = r, dir
+	spec.Stdin, spec.Dir, spec.KillWait = r, dir, time.Second
 	p := start(t, spec)
 	var pid []byte
 	eventually(t, "the command", func() bool { pid, _ = os.ReadFile(dir + "/pid"); return pid != nil })
