@@ -12,6 +12,7 @@ import (
 	"slices"
 	"strings"
 	"syscall"
+	"time"
 
 	"github.com/cgrun/cgrun/internal/testhost"
 )
@@ -31,6 +32,8 @@ type options struct {
 	count    int
 	verbose  bool
 	race     bool
+	timeout  time.Duration
+	args     []string // for the test binaries
 	hosts    []testhost.Host // empty for all
 	packages []string
 }
@@ -72,6 +75,11 @@ func parseOptions(args []string) (options, error) {
 	flags.IntVar(&o.count, "count", 1, "run each test `n` times")
 	flags.BoolVar(&o.verbose, "v", false, "print every test's result and log")
 	flags.BoolVar(&o.race, "race", false, "use the race detector for the unit tests on the local host")
+	flags.DurationVar(&o.timeout, "timeout", 15*time.Minute, "give each test binary this long")
+	flags.Func("arg", "pass this `flag` to the test binaries (repeatable)", func(arg string) error {
+		o.args = append(o.args, arg)
+		return nil
+	})
 	flags.Usage = func() {
 		var names []string
 		for _, h := range testhost.Hosts() {

@@ -3,6 +3,7 @@ package main
 import (
 	"context"
 	"fmt"
+	"os"
 	"os/exec"
 	"slices"
 	"strings"
@@ -86,6 +87,7 @@ func (s *suite) boot(ctx context.Context, machine string, steps []step) {
 	if machine == "" {
 		cmd = exec.CommandContext(ctx, "sh", "-c", s.script(steps, s.job))
 	}
+	cmd.Env = append(os.Environ(), fmt.Sprintf("CGRUN_TEST_SECONDS=%.0f", (s.timeout+10*time.Minute).Seconds()))
 	cmd.Cancel = func() error { return cmd.Process.Signal(syscall.SIGTERM) }
 	cmd.WaitDelay = 10 * time.Second
 	output := newTranscript(steps, s.tally.record)
@@ -101,9 +103,10 @@ func (s *suite) script(steps []step, job string) string {
 			st.host.Login,
 			[]string{
 				job + "/" + st.pkg.binary(st.host.Machine == "" && s.raced(st.pkg)),
-				"-test.v=test2json", "-test.paniconexit0", "-test.timeout=15m",
+				"-test.v=test2json", "-test.paniconexit0", "-test.timeout=" + s.timeout.String(),
 				fmt.Sprint("-test.count=", s.count), "-test.run=" + st.run,
-			})
+			},
+			s.args)
 		if !st.host.Has(testhost.VM) {
 			command = append(command, "-test.parallel=6")
 		}
