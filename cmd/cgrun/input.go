@@ -47,7 +47,7 @@ type namedPipe struct{ file *os.File }
 func (p namedPipe) Read(b []byte) (int, error) {
 	for {
 		_, err := unix.Poll([]unix.PollFd{{Fd: int32(p.file.Fd()), Events: unix.POLLIN}}, -1)
-		if err != unix.EINTR { //nolint:errorlint // An errno is never wrapped.
+		if err != unix.EINTR {
 			return p.file.Read(b)
 		}
 	}
