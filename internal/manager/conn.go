@@ -200,6 +200,10 @@ func readMessage(input *bufio.Reader) ([]byte, error) {
 	if size > maxMessage {
 		return nil, fmt.Errorf("a message of %d bytes is larger than D-Bus allows", size)
 	}
+	// A wait that is interrupted here must not lose the start of the message.
+	if _, err := input.Peek(min(int(size), input.Size())); err != nil {
+		return nil, err
+	}
 	wire := make([]byte, size)
 	_, err = io.ReadFull(input, wire)
 	return wire, err

@@ -14,11 +14,16 @@ import (
 // event announces that it listens again.
 const redialPause = 10 * time.Millisecond
 
-// Talk runs an exchange on a new connection. A manager that re-executes itself,
-// as at every upgrade, hangs up and is deaf for a moment; Talk then runs the
-// exchange again. It gives up on a manager that stays away for longer than
-// absence, with an error that satisfies Absent.
+// Talk waits its turn and runs an exchange on a new connection. A manager that
+// re-executes itself, as at every upgrade, hangs up and is deaf for a moment;
+// Talk then runs the exchange again. It gives up on a manager that stays away
+// for longer than absence, with an error that satisfies Absent.
 func Talk(ctx context.Context, socket string, absence time.Duration, exchange func(*Conn) error) error {
+	endTurn, err := takeTurn(ctx, socket)
+	if err != nil {
+		return err
+	}
+	defer endTurn()
 	for heard := time.Now(); ; time.Sleep(redialPause) {
 		conn, err := Dial(ctx, socket)
 		if err == nil {

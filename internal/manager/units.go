@@ -54,34 +54,31 @@ func (c *Conn) Start(ctx context.Context, unit string, properties []Property) er
 		Name       string
 		Properties []Property
 	}
-	var job dbus.ObjectPath
-	err := c.send(ctx, managerPath, service+".Manager.StartTransientUnit", unit, "fail", properties, auxiliary).Result(ctx, &job)
-	if named(err, service+".UnitExists") {
-		return ErrUnitExists
-	}
-	if err != nil {
-		return err
-	}
-	return c.awaitStart(ctx, job)
+	return c.awaitStart(ctx, c.send(ctx, managerPath, service+".Manager.StartTransientUnit", unit, "fail", properties, auxiliary))
 }
 
 // Rejoin waits for a start that was asked for on a connection since lost. It
 // changes nothing of a scope that has started.
 func (c *Conn) Rejoin(ctx context.Context, unit string) error {
-	var job dbus.ObjectPath
-	if err := c.send(ctx, managerPath, service+".Manager.StartUnit", unit, "fail").Result(ctx, &job); err != nil {
-		return err
-	}
-	return c.awaitStart(ctx, job)
+	return c.awaitStart(ctx, c.send(ctx, managerPath, service+".Manager.StartUnit", unit, "fail"))
 }
 
-func (c *Conn) awaitStart(ctx context.Context, job dbus.ObjectPath) error {
-	err := c.awaitJob(ctx, job)
+func (c *Conn) awaitStart(ctx context.Context, request Call) error {
+	var job dbus.ObjectPath
+	err := request.Result(ctx, &job)
+	if named(err, service+".UnitExists") {
+		return ErrUnitExists
+	}
+	if err == nil {
+		err = c.awaitJob(ctx, job)
+	}
 	if err != nil && ctx.Err() != nil {
 		// A job left queued would later move whoever has the caller's PID.
 		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), cancelWait)
 		defer cancel()
-		_ = c.send(ctx, job, service+".Job.Cancel").Result(ctx)
+		if job != "" || request.Result(ctx, &job) == nil {
+			_ = c.send(ctx, job, service+".Job.Cancel").Result(ctx)
+		}
 	}
 	return err
 }

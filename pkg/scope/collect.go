@@ -6,6 +6,7 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
+	"sync"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -23,16 +24,23 @@ func (s *Scope) removeUnit(ctx context.Context) error {
 	if now.populated {
 		return s.Root.failed("remove", "", unix.EBUSY)
 	}
-	// It would notice by itself, but the kernel may tell it 10 ms late. And it
-	// leaves cgroups behind whose permissions were taken away.
-	_ = s.Root.removeChildren()
+	// It notices by itself, but the kernel may tell it 10 ms late, so ask too.
 	ctx, cancel := context.WithTimeout(ctx, managerWait)
-	defer cancel()
+	var watching sync.WaitGroup
+	watching.Go(func() {
+		if s.Root.await(ctx, "removed", func(now state) bool { return now.removed }) == nil {
+			cancel()
+		}
+	})
 	err = s.placement.talk(ctx, func(conn *manager.Conn) error { return conn.Stop(ctx, s.InvocationID) })
+	cancel()
+	watching.Wait()
 	if err != nil && !s.Root.removed() {
 		return fmt.Errorf("stop the empty unit %s: %w", s.placement.Unit, err)
 	}
-	return nil
+	// systemd tries once, and leaves what it could not remove: cgroups whose
+	// permissions were taken away, for one. Helping it sooner makes it fail.
+	return s.Root.Remove()
 }
 
 // Settle waits until systemd has collected whatever a failed Enrol left. Call
@@ -44,20 +52,16 @@ func (p Placement) Settle(ctx context.Context) error {
 	}
 	ctx, cancel := context.WithTimeout(ctx, managerWait)
 	defer cancel()
-	conn, err := manager.Dial(ctx, p.plan.Socket)
-	if err != nil {
-		return err
-	}
-	defer func() { _ = conn.Close() }()
-	for {
-		cgroupPath, loaded, err := conn.ControlGroup(ctx, p.Unit)
-		if err != nil || !loaded || cgroupPath == "" {
-			return err
+	return manager.Talk(ctx, p.plan.Socket, 0, func(conn *manager.Conn) error {
+		for ; ; time.Sleep(notifySpacing / 4) {
+			cgroupPath, loaded, err := conn.ControlGroup(ctx, p.Unit)
+			if err != nil || !loaded || cgroupPath == "" {
+				return err
+			}
+			dir, _ := p.plan.Caller.Mount.directory(cgroupPath)
+			if events, _ := os.ReadFile(filepath.Join(dir, eventsFile)); strings.Contains(string(events), "populated 1") {
+				return nil
+			}
 		}
-		dir, _ := p.plan.Caller.Mount.directory(cgroupPath)
-		if events, _ := os.ReadFile(filepath.Join(dir, eventsFile)); strings.Contains(string(events), "populated 1") {
-			return nil
-		}
-		time.Sleep(notifySpacing / 4)
-	}
+	})
 }

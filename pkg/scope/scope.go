@@ -43,6 +43,12 @@ func (s *Scope) furnish(enter bool) (err error) {
 	} else if err != nil {
 		return err
 	}
+	// The lock belongs to the open file, so it lasts until every process that
+	// was handed the scope has closed it or died. It is how others tell a scope
+	// that is being removed from one that was abandoned.
+	if err := unix.FcntlFlock(s.Root.kill.Fd(), unix.F_OFD_SETLK, &unix.Flock_t{Type: unix.F_WRLCK}); err != nil {
+		return s.Root.failed("lock", killFile, err)
+	}
 	if s.Supervisor, err = s.Root.makeChild(supervisorName); err != nil {
 		return err
 	}

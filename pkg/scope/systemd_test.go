@@ -146,6 +146,19 @@ func TestNameIsFreeOnceRemoveReturns(t *testing.T) {
 	}
 }
 
+func TestRemoveClearsWhatSystemdLeaves(t *testing.T) {
+	testhost.Need(t, testhost.Systemd, testhost.User)
+	s, exit := enrol(t, Options{})
+	locked := s.Payload.Dir().Name() + "/locked"
+	check(t, errors.Join(os.MkdirAll(locked+"/inner", 0o755), os.Chmod(locked, 0)))
+	exit()
+	check(t, s.Root.WaitEmpty(patient(t)))
+	check(t, s.Remove(patient(t)))
+	if _, err := os.Stat(s.Root.Dir().Name()); !errors.Is(err, os.ErrNotExist) {
+		t.Errorf("the scope's directory: %v", err)
+	}
+}
+
 func TestUnitInUseLeavesItsHolderAlone(t *testing.T) {
 	testhost.Need(t, testhost.Systemd)
 	o := Options{Unit: t.Name()}

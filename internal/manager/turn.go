@@ -1,0 +1,93 @@
+package manager
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"math/rand/v2"
+	"path/filepath"
+	"time"
+
+	"golang.org/x/sys/unix"
+)
+
+// A manager sends every unit's signals to every private connection, so n runs
+// that connect at once cost it n² messages. They take turns instead: a turn is
+// a lock on one byte of a file, which ends with its holder.
+const (
+	turns    = 4
+	turnFile = "cgrun-manager.lock"
+	// longTurn is when a holder gives way, being idle (its job waits for
+	// another unit), and when a waiter looks beyond a holder that is stopped.
+	longTurn = 2 * time.Second
+)
+
+// takeTurn returns the function that ends the turn. Turns only save time, so
+// where the file cannot be had, there is no waiting.
+func takeTurn(ctx context.Context, socket string) (end func(), err error) {
+	path := filepath.Join(socket, "../..", turnFile)
+	granted := make(chan int)
+	waiting, stop := context.WithCancel(ctx)
+	defer stop()
+	queue := rand.Int64N(turns)
+	for round := range int64(turns) {
+		fd, err := unix.Open(path, unix.O_WRONLY|unix.O_CREAT|unix.O_CLOEXEC|unix.O_NOFOLLOW|unix.O_NONBLOCK, 0o600)
+		if err != nil {
+			break
+		}
+		if lockFree(fd) {
+			return holdTurn(fd), nil
+		}
+		go awaitLock(waiting, fd, (queue+round)%turns, granted)
+		var impatient <-chan time.Time
+		if round < turns-1 {
+			impatient = time.After(longTurn)
+		}
+		select {
+		case fd := <-granted:
+			return holdTurn(fd), nil
+		case <-ctx.Done():
+			return nil, fmt.Errorf("wait for other runs to start: %w", ctx.Err())
+		case <-impatient:
+		}
+	}
+	return func() {}, nil
+}
+
+func lock(fd, command int, kind int16, start, length int64) error {
+	return unix.FcntlFlock(uintptr(fd), command, &unix.Flock_t{Type: kind, Whence: io.SeekStart, Start: start, Len: length})
+}
+
+func lockFree(fd int) bool {
+	for turn := range int64(turns) {
+		if lock(fd, unix.F_OFD_SETLK, unix.F_WRLCK, turn, 1) == nil {
+			return true
+		}
+	}
+	return false
+}
+
+// awaitLock cannot be interrupted; a turn that comes too late is passed on.
+func awaitLock(ctx context.Context, fd int, turn int64, granted chan<- int) {
+	_ = lock(fd, unix.F_OFD_SETLKW, unix.F_WRLCK, turn, 1)
+	select {
+	case granted <- fd:
+	case <-ctx.Done():
+		release(fd)
+	}
+}
+
+func holdTurn(fd int) (end func()) {
+	expiry := time.AfterFunc(longTurn, func() { release(fd) })
+	return func() {
+		if expiry.Stop() {
+			release(fd)
+		}
+	}
+}
+
+// release unlocks first, since a child that is being forked shares the lock.
+func release(fd int) {
+	_ = lock(fd, unix.F_OFD_SETLK, unix.F_UNLCK, 0, turns)
+	_ = unix.Close(fd)
+}
