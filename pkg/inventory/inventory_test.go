@@ -1,0 +1,140 @@
+package inventory
+
+import (
+	"errors"
+	"net/netip"
+	"os"
+	"path/filepath"
+	"strings"
+	"sync"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/cgrun/cgrun/internal/testhost"
+	"github.com/cgrun/cgrun/pkg/report"
+)
+
+func must(t *testing.T, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
+// leftover makes the scope of a run whose processes have all gone.
+func leftover(t *testing.T, parent, unit, note string) string {
+	t.Helper()
+	dir := filepath.Join(parent, unit)
+	must(t, errors.Join(os.MkdirAll(dir+"/supervisor", 0o755), os.MkdirAll(dir+"/payload/main", 0o755),
+		syscall.Setxattr(dir, "user.cgrun.run", []byte(note), 0)))
+	return dir
+}
+
+func TestARunIsTiedToItsOwnCgroup(t *testing.T) {
+	inv := Inventory{Root: testhost.NewCgroup(t)}
+	leftover(t, inv.Root, "job.scope", `{"id":"first"}`)
+	first, err := inv.Find("job")
+	must(t, err)
+	evidence, err := first.Stop(t.Context(), 0)
+	if must(t, err); !evidence.Clean() {
+		t.Fatalf("got %+v", evidence)
+	}
+
+	dir := leftover(t, inv.Root, "job.scope", `{"id":"second"}`)
+	_, stopErr := first.Stop(t.Context(), 0)
+	for _, err := range []error{stopErr, first.Freeze(t.Context()), first.Thaw(), first.Send(t.Context(), syscall.SIGKILL)} {
+		if !errors.Is(err, ErrEnded) {
+			t.Errorf("acting on the first run: %v", err)
+		}
+	}
+	if _, err := os.Stat(dir); err != nil {
+		t.Errorf("the second run's scope: %v", err)
+	}
+}
+
+func TestNames(t *testing.T) {
+	inv := Inventory{Root: testhost.NewCgroup(t)}
+	leftover(t, inv.Root, "one.scope", `{"id":"ab"}`)
+	leftover(t, inv.Root, "two.scope", `{"id":"abcd"}`)
+	leftover(t, inv.Root, "deeper/two.scope", `{"id":"abef"}`)
+	must(t, os.Mkdir(inv.Root+"/theirs.scope", 0o755))
+	for name, want := range map[string]string{
+		"ab": "ab", "abc": "abcd", "one": "ab", "one.scope": "ab", "theirs": "theirs.scope",
+		"a": "matches 3 runs", "two": "matches 2 runs: abcd", "their": "no run matches", "": "empty",
+	} {
+		if r, err := inv.Find(name); err == nil && r.ID != want || err != nil && (!strings.Contains(err.Error(), want) || len(want) < 5) {
+			t.Errorf("Find(%q) = %q, %v; want %s", name, r.ID, err, want)
+		}
+	}
+}
+
+func TestADescriptionIsNotBelieved(t *testing.T) {
+	var mu sync.Mutex
+	var warnings []error
+	inv := Inventory{Root: testhost.NewCgroup(t), Warn: func(err error) {
+		mu.Lock()
+		defer mu.Unlock()
+		warnings = append(warnings, err)
+	}}
+	leftover(t, inv.Root, "cgrun-aaaaaaaa.scope", `{"id":`)
+	leftover(t, inv.Root, "cgrun-bbbbbbbb.scope", `{"id":"../../etc/x"}`)
+	leftover(t, inv.Root, "cgrun-cccccccc.scope", `{"id":"cccccccc","uid":4242,"started_at":"2999-01-01T00:00:00Z"}`)
+	must(t, os.MkdirAll(inv.Root+strings.Repeat("/d", maxDepth+1), 0o755))
+	runs, err := inv.List(Include{})
+	if must(t, err); len(runs) != 3 || len(warnings) != 3 {
+		t.Fatalf("got %+v, and the warnings %v", runs, warnings)
+	}
+	for _, r := range runs {
+		if r.Unit != "cgrun-"+r.ID+".scope" || r.UID != os.Geteuid() || r.State != Abandoned || r.StartedAt.After(time.Now()) {
+			t.Errorf("got %+v", r)
+		}
+	}
+}
+
+func TestAScopeThatItsControllerIsRemovingIsNotAbandoned(t *testing.T) {
+	inv := Inventory{Root: testhost.NewCgroup(t)}
+	dir := leftover(t, inv.Root, "ending.scope", `{"id":"ending"}`)
+	must(t, syscall.Setxattr(dir, "user.cgrun.stopping", []byte("1"), 0))
+	began := time.Now()
+	// This one stays, so it is abandoned after all, but only after the wait.
+	if runs, err := inv.List(Include{}); err != nil || len(runs) != 1 || runs[0].State != Abandoned || time.Since(began) < settleWait {
+		t.Errorf("got %+v, %v after %v", runs, err, time.Since(began))
+	}
+}
+
+func TestAsUserChangesOneThreadAndChangesItBack(t *testing.T) {
+	testhost.Need(t, testhost.Root)
+	const stranger = 54321
+	private := report.History{Dir: t.TempDir()}
+	must(t, private.Save(&report.Report{Schema: report.Schema, ID: "a"}))
+	var readers sync.WaitGroup
+	for i := range 8 {
+		readers.Go(func() {
+			for range 50 {
+				uid := stranger * (i % 2)
+				err := asUser(uid, func() error { _, err := private.Load("a"); return err })
+				if denied := errors.Is(err, os.ErrPermission); denied != (uid == stranger) {
+					t.Errorf("reading root's record as %d: %v", uid, err)
+				}
+			}
+		})
+	}
+	readers.Wait()
+}
+
+func FuzzParseSocket(f *testing.F) {
+	const rest = " 0A 00000000:00000000 00:00000000 00000000  1000        0 4711 1"
+	for address, want := range map[string]string{"0100007F:1F90": "127.0.0.1:8080", "00000000000000000000000001000000:0016": "[::1]:22"} {
+		line := "0: " + address + " 00000000:0000" + rest
+		if got, inode, ok := parseSocket(line, tcpListen); !ok || inode != "4711" || got != netip.MustParseAddrPort(want) {
+			f.Errorf("%s: got %v, %s, %v", address, got, inode, ok)
+		}
+		f.Add(line)
+	}
+	f.Fuzz(func(t *testing.T, line string) {
+		if address, inode, ok := parseSocket(line, tcpListen); ok && (!address.IsValid() || inode == "") {
+			t.Errorf("got %v, %q", address, inode)
+		}
+	})
+}
