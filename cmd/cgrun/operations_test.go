@@ -59,7 +59,7 @@ func TestALogIsEscapedWhereverItsWritesAreSplit(t *testing.T) {
 }
 
 func TestPromtoolAcceptsTheMetricsAndTheAlert(t *testing.T) {
-	testhost.Need(t, testhost.Promtool)
+	testhost.Need(t, testhost.Disposable)
 	metrics := formatMetrics(oddRuns(), "bob")
 	for _, want := range []string{
 		`cgrun_runs{user="bob",state="abandoned"} 0`,

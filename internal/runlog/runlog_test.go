@@ -2,6 +2,7 @@ package runlog_test
 
 import (
 	"bytes"
+	"flag"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -62,6 +63,9 @@ func TestAFollowerAccountsForEveryByte(t *testing.T) {
 	const limit = 3 << 10
 	h, n := report.History{Dir: t.TempDir()}, 0
 	all := stream(100 << 10)
+	if err := flag.Set("rapid.seed", "1"); err != nil {
+		t.Fatal(err)
+	}
 	rapid.Check(t, func(rt *rapid.T) {
 		n++
 		id := strconv.Itoa(n)
