@@ -67,9 +67,8 @@ type Launcher struct {
 // Withdraw points the standard descriptors at /dev/null, so that nothing which
 // the controller starts keeps a pipe of the caller's open.
 func Withdraw() (*Launcher, error) {
-	if err := os.WriteFile("/proc/self/comm", []byte("cgrun"), 0); err != nil {
-		return nil, err
-	}
+	// Executing /proc/self/exe named the process "exe". The name is only for ps.
+	_ = os.WriteFile("/proc/self/comm", []byte("cgrun"), 0)
 	null, err := os.OpenFile(os.DevNull, os.O_RDWR, 0)
 	if err != nil {
 		return nil, err

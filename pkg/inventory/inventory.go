@@ -30,7 +30,8 @@ const (
 	// Stopping means that the teardown has begun.
 	Stopping State = "stopping"
 	Frozen   State = "frozen"
-	// Abandoned means that the scope is there and its supervisor is not.
+	// Abandoned means that the scope is there, and neither its supervisor nor
+	// its controller is.
 	Abandoned State = "abandoned"
 	// Finished means that only the record is left.
 	Finished State = "finished"

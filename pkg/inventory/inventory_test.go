@@ -2,6 +2,7 @@ package inventory
 
 import (
 	"errors"
+	"fmt"
 	"net/netip"
 	"os"
 	"path/filepath"
@@ -13,6 +14,7 @@ import (
 
 	"github.com/cgrun/cgrun/internal/testhost"
 	"github.com/cgrun/cgrun/pkg/report"
+	"github.com/cgrun/cgrun/pkg/scope"
 )
 
 func must(t *testing.T, err error) {
@@ -92,14 +94,31 @@ func TestADescriptionIsNotBelieved(t *testing.T) {
 	}
 }
 
-func TestAScopeThatItsControllerIsRemovingIsNotAbandoned(t *testing.T) {
+func TestAScopeIsAbandonedOnlyOnceNobodyHoldsIt(t *testing.T) {
 	inv := Inventory{Root: testhost.NewCgroup(t)}
-	dir := leftover(t, inv.Root, "ending.scope", `{"id":"ending"}`)
-	must(t, syscall.Setxattr(dir, "user.cgrun.stopping", []byte("1"), 0))
-	began := time.Now()
-	// This one stays, so it is abandoned after all, but only after the wait.
-	if runs, err := inv.List(Include{}); err != nil || len(runs) != 1 || runs[0].State != Abandoned || time.Since(began) < settleWait {
-		t.Errorf("got %+v, %v after %v", runs, err, time.Since(began))
+	placement, err := scope.Place(scope.Options{Parent: inv.Root})
+	must(t, err)
+	s, err := placement.Create()
+	must(t, err)
+	must(t, s.Root.SetNote(runNote, report.Live{ID: "ending"}.Encode()))
+	for _, want := range []State{Stopping, Abandoned} {
+		if runs, err := inv.List(Include{}); err != nil || len(runs) != 1 || runs[0].State != want {
+			t.Errorf("got %+v, %v; want %s", runs, err, want)
+		}
+		_ = s.Close()
+	}
+}
+
+func TestOneHistoryCannotTakeUnboundedMemory(t *testing.T) {
+	var warnings []string
+	inv := Inventory{History: &report.History{Dir: t.TempDir()}, Warn: func(err error) { warnings = append(warnings, err.Error()) }}
+	for i := range 20 {
+		name := filepath.Join(inv.History.Dir, fmt.Sprint(i, ".json"))
+		must(t, errors.Join(os.WriteFile(name, nil, 0o600), os.Truncate(name, 1<<30)))
+	}
+	inv.eachRecord(os.Geteuid(), *inv.History, "", func(*report.Report) { t.Error("read a damaged record") })
+	if len(warnings) != 5 || !strings.Contains(warnings[4], "skipped the rest") {
+		t.Errorf("got %q", warnings)
 	}
 }
 

@@ -13,6 +13,11 @@ import (
 	"github.com/cgrun/cgrun/pkg/report"
 )
 
+// maxHistoryBytes bounds what one user can make root read and hold. A record
+// counts for at least a disk block, and an oversized one, which is not read,
+// for at most a quarter of it all.
+const maxHistoryBytes = 128 << 20
+
 // histories returns, by user, the histories that the caller may read.
 func (inv Inventory) histories() map[int]report.History {
 	if inv.History == nil {
@@ -40,9 +45,16 @@ func (inv Inventory) eachRecord(uid int, h report.History, prefix string, visit 
 	var skipped []error
 	err := asUser(uid, func() error {
 		ids, err := h.IDs()
+		budget := int64(maxHistoryBytes)
 		for _, id := range ids {
 			if !strings.HasPrefix(id, prefix) {
 				continue
+			}
+			if info, err := os.Lstat(filepath.Join(h.Dir, id+".json")); err == nil {
+				budget -= max(min(info.Size(), maxHistoryBytes/4), 4<<10)
+			}
+			if budget < 0 {
+				return fmt.Errorf("skipped the rest of %s: it holds more than %d MiB", h.Dir, maxHistoryBytes>>20)
 			}
 			if record, err := h.Load(id); err == nil {
 				record.UID = uid

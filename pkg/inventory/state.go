@@ -67,10 +67,6 @@ func (s *search) visitRun(c *scope.Cgroup, r Run, note []byte, depth int) int {
 	if supervisor, err := c.Child(supervisorName); err == nil {
 		supervisors = members(supervisor)
 		_ = supervisor.Close()
-	} else if !vanished(err) {
-		// What cannot be seen must not pass for abandoned.
-		s.skip(err)
-		return 0
 	}
 	frozen := false
 	if payload, err := c.Child(payloadName); err == nil {
@@ -80,42 +76,31 @@ func (s *search) visitRun(c *scope.Cgroup, r Run, note []byte, depth int) int {
 	}
 	r.Processes = s.below(c, depth, true, supervisorName)
 	_, err := c.Note(stoppingNote)
-	stopping := err == nil
-
-	list := &s.runs
-	switch {
-	case supervisors == 0:
-		r.State = Abandoned
-		if alive, err := hasSupervisor(c); err != nil || alive || r.gone() {
-			s.skip(err)
+	switch stopping := err == nil; {
+	case supervisors == 0 && abandoned(c):
+		if r.State = Abandoned; r.gone() {
 			return 0
 		}
-		if populated, _ := c.Populated(); stopping && !populated {
-			list = &s.ending
-		}
-	case stopping:
+	case supervisors == 0, stopping:
 		r.State = Stopping
 	case frozen:
 		r.State = Frozen
 	default:
 		r.State = Running
 	}
-	s.add(list, r)
+	s.add(&s.runs, r)
 	return supervisors + r.Processes
 }
 
-// hasSupervisor is the test that a kill rests on: unlike a count, it tells a
-// failure from nobody.
-func hasSupervisor(c *scope.Cgroup) (bool, error) {
+// abandoned is the test that a kill rests on, so it fails on any doubt.
+func abandoned(c *scope.Cgroup) bool {
 	supervisor, err := c.Child(supervisorName)
-	if vanished(err) {
-		return false, nil
-	}
 	if err != nil {
-		return false, err
+		return vanished(err) && !held(c)
 	}
 	defer supervisor.Close()
-	return supervisor.Populated()
+	populated, err := supervisor.Populated()
+	return err == nil && !populated && !held(c)
 }
 
 // describe fills r from what the run says of itself.
@@ -164,7 +149,7 @@ func (s *search) visitUnnoted(c *scope.Cgroup, r Run) bool {
 		var stat unix.Stat_t
 		return named || unix.Fstatat(int(c.Dir().Fd()), supervisorName, &stat, 0) == nil
 	}
-	if populated, err := c.Populated(); named && !populated && err == nil {
+	if populated, err := c.Populated(); named && !populated && err == nil && !held(c) {
 		s.add(&s.husks, r)
 		return true
 	}

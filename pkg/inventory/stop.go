@@ -3,7 +3,6 @@ package inventory
 import (
 	"context"
 	"errors"
-	"fmt"
 	"io/fs"
 	"slices"
 	"syscall"
@@ -20,6 +19,9 @@ import (
 
 const (
 	defaultGrace = 5 * time.Second
+	// settleWait is how long a controller or systemd is given to remove a scope
+	// that has emptied.
+	settleWait = 2 * time.Second
 	// maxNamed bounds the processes that a piece of evidence names.
 	maxNamed = 32
 )
@@ -94,19 +96,6 @@ func (r Run) Stop(ctx context.Context, grace time.Duration) (*Evidence, error) {
 	defer release()
 	r.tearDown(ctx, c, grace, first, e)
 	return e, nil
-}
-
-// claim elects one of several callers to signal a scope and record its end.
-// The lock is on a file that only the scope's owner and root can open.
-func claim(c *scope.Cgroup) (release func(), first bool, err error) {
-	fd, err := unix.Openat(int(c.Dir().Fd()), "cgroup.kill", unix.O_WRONLY|unix.O_CLOEXEC, 0)
-	if vanished(err) {
-		return func() {}, false, nil
-	}
-	if err != nil {
-		return nil, false, fmt.Errorf("cannot stop %s: open its cgroup.kill: %w", c.Path(), err)
-	}
-	return func() { _ = unix.Close(fd) }, unix.Flock(fd, unix.LOCK_EX|unix.LOCK_NB) == nil, nil
 }
 
 // askSupervisor makes the stop request, and takes over if that goes unheard.

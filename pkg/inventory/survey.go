@@ -2,7 +2,6 @@ package inventory
 
 import (
 	"bytes"
-	"context"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -12,28 +11,20 @@ import (
 	"strings"
 	"sync"
 	"sync/atomic"
-	"time"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/cgrun/cgrun/pkg/scope"
 )
 
-const (
-	// maxDepth bounds the descriptors that a search holds open.
-	maxDepth = 64
-	// settleWait is how long an emptied scope is given to be removed by its
-	// controller before it counts as abandoned.
-	settleWait = 2 * time.Second
-)
+// maxDepth bounds the descriptors that a search holds open.
+const maxDepth = 64
 
 // findings is what a search of the cgroups turned up.
 type findings struct {
 	runs []Run
 	// husks are empty cgroups that cgrun made and that hold no run.
 	husks []Run
-	// ending are runs whose teardown has emptied the scope.
-	ending []Run
 }
 
 // search is one walk of the cgroups, on as many processors as there are.
@@ -63,13 +54,6 @@ func (inv Inventory) survey(foreign bool) (findings, error) {
 	defer top.Close()
 	s := search{inv: inv, caller: os.Geteuid(), foreign: foreign, helpers: make(chan struct{}, runtime.GOMAXPROCS(0)-1)}
 	s.below(top, 0, false, "")
-
-	deadline := time.Now().Add(settleWait)
-	for _, r := range s.ending {
-		if !r.awaitRemoval(context.Background(), time.Until(deadline)) {
-			s.runs = append(s.runs, r)
-		}
-	}
 	return s.findings, nil
 }
 
