@@ -34,7 +34,7 @@ func TestTheListFitsTheTerminal(t *testing.T) {
 					t.Fatalf("at width %d: %q", width, line)
 				}
 			}
-			if width >= 80 && !all && (!strings.HasPrefix(lines[1], "k3v9x2m7") || !strings.Contains(lines[1], "abandoned") || !strings.HasSuffix(lines[0], "COMMAND")) {
+			if width >= 80 && (!strings.HasPrefix(lines[1], "k3v9x2m7") || !strings.Contains(lines[1], "abandoned") || !strings.HasSuffix(lines[0], "COMMAND")) {
 				t.Fatalf("at width %d, too much is cut:\n%s", width, strings.Join(lines, "\n"))
 			}
 		}

@@ -140,9 +140,11 @@ func (l *listing) print(runs []inventory.Run) error {
 }
 
 func (l *listing) table(runs []inventory.Run, width int) []string {
-	columns := []column{
-		{title: "ID"}, {title: "UNIT", least: 8}, {title: "USER", least: 8}, {title: "STATE"},
-		{title: "AGE", figures: true}, {title: "PROCS", figures: true}, {title: "MEMORY", figures: true}, {title: "CPU", figures: true},
+	columns := []column{{title: "ID"}, {title: "UNIT", least: 8}, {title: "USER", least: 8}, {title: "STATE"}, {title: "AGE", figures: true}}
+	// On a narrow terminal, outcome and verdict take the place of the usage.
+	usage := !l.include.Finished || width == 0 || width >= 110
+	if usage {
+		columns = append(columns, column{title: "PROCS", figures: true}, column{title: "MEMORY", figures: true}, column{title: "CPU", figures: true})
 	}
 	if l.include.Finished {
 		columns = append(columns, column{title: "OUTCOME", least: 10}, column{title: "VERDICT", least: 7})
@@ -159,7 +161,10 @@ func (l *listing) table(runs []inventory.Run, width int) []string {
 		if r.State == inventory.Finished || r.State == inventory.Failed {
 			processes = ""
 		}
-		row := []string{id, r.Unit, r.User, string(r.State), age, processes, figure("", r.MemoryBytes, units.RoughSize), figure("", r.CPUSeconds, roughSeconds)}
+		row := []string{id, r.Unit, r.User, string(r.State), age}
+		if usage {
+			row = append(row, processes, figure("", r.MemoryBytes, units.RoughSize), figure("", r.CPUSeconds, roughSeconds))
+		}
 		if l.include.Finished {
 			row = append(row, outcomeOf(r), string(r.Verdict))
 		}
@@ -169,7 +174,7 @@ func (l *listing) table(runs []inventory.Run, width int) []string {
 		}
 		rows[i] = row
 	}
-	return formatTable(append(columns, column{title: "COMMAND", least: 16}), rows, width)
+	return formatTable(append(columns, column{title: "COMMAND", least: 10}), rows, width)
 }
 
 func wholeSeconds(d time.Duration) string { return units.RoughDuration(d.Truncate(time.Second)) }
