@@ -184,7 +184,7 @@ func outcomeOf(r inventory.Run) string {
 	case r.Outcome == "exited" && r.ExitCode != nil:
 		return "exited " + strconv.Itoa(*r.ExitCode)
 	case r.Outcome == "signaled":
-		return "signaled " + strings.TrimPrefix(r.Status.Signal, "SIG")
+		return "signaled " + strings.TrimPrefix(r.Signal, "SIG")
 	}
 	return string(r.Outcome)
 }

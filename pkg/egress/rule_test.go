@@ -82,7 +82,7 @@ func TestBadRulesNameTheirFault(t *testing.T) {
 
 func TestOnlyPublicOrNamedAddressesAreReachable(t *testing.T) {
 	byName := rules(t, "example.com", "*.example.com", "localhost")
-	for _, text := range strings.Fields(`0.0.0.0 0.1.2.3 127.0.0.1 127.9.9.9 10.0.0.1 172.16.0.1 172.31.255.255
+	for text := range strings.FieldsSeq(`0.0.0.0 0.1.2.3 127.0.0.1 127.9.9.9 10.0.0.1 172.16.0.1 172.31.255.255
 		192.168.1.1 169.254.169.254 100.100.100.200 168.63.129.16 192.0.0.192 198.19.0.1 224.0.0.1 240.0.0.1
 		255.255.255.255 :: ::1 fe80::1 fec0::1 fd00:ec2::254 ff02::1 ::ffff:10.0.0.1 ::127.0.0.1
 		64:ff9b::a9fe:a9fe 64:ff9b:1::1 2002:7f00:1:: 2001::1`) {
@@ -95,7 +95,7 @@ func TestOnlyPublicOrNamedAddressesAreReachable(t *testing.T) {
 			t.Errorf("the rule %s does not open exactly that port", literal[0])
 		}
 	}
-	for _, text := range strings.Fields("1.1.1.1 172.32.0.1 100.128.0.1 ::ffff:8.8.8.8 2606:4700::1 2001:4860::1 64:ff9b::808:808") {
+	for text := range strings.FieldsSeq("1.1.1.1 172.32.0.1 100.128.0.1 ::ffff:8.8.8.8 2606:4700::1 2001:4860::1 64:ff9b::808:808") {
 		if !reachable(nil, netip.MustParseAddr(text), 80) {
 			t.Errorf("%s is not reachable", text)
 		}

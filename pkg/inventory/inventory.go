@@ -70,7 +70,7 @@ type Run struct {
 	CPUSeconds  *float64 `json:"cpu_seconds,omitempty"`
 
 	// These are a finished run's.
-	EndedAt time.Time `json:"ended_at,omitzero"`
+	EndedAt time.Time      `json:"ended_at,omitzero"`
 	Outcome report.Outcome `json:"outcome,omitempty"`
 	report.Status
 	Verdict report.Verdict `json:"verdict,omitempty"`
