@@ -122,11 +122,15 @@ func (b *boundedBuffer) Write(p []byte) (int, error) {
 	return len(p), nil
 }
 
-// bwrapVersion is for the report alone: no option depends on it.
+// bwrapVersion finds the text that "bwrap --version" prints, which spares each
+// launch a process. It is for the report alone: no option depends on it.
 func bwrapVersion(path string) string {
-	out, err := ask(nil, nil, path, "--version")
-	if err != nil {
-		return ""
+	program, _ := readHead(path, 8<<20)
+	for _, rest := range bytes.Split(program, []byte("bubblewrap "))[1:] {
+		version, _, _ := bytes.Cut(rest[:min(len(rest), 64)], []byte{0})
+		if len(version) > 0 && '0' <= version[0] && version[0] <= '9' {
+			return string(version)
+		}
 	}
-	return strings.TrimPrefix(string(bytes.TrimSpace(out)), "bubblewrap ")
+	return ""
 }

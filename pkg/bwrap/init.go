@@ -119,7 +119,8 @@ func (s *settings) apply() error {
 	if s.Umask != nil {
 		unix.Umask(*s.Umask)
 	}
-	threads := 2
+	// One waits for children, one for sockets and timers, and one runs the rest.
+	threads := 3
 	if s.Terminal {
 		threads++
 	}

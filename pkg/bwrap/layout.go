@@ -205,10 +205,12 @@ func (l *layout) hideSecrets() {
 		if err != nil || d.Type() == fs.ModeSymlink {
 			return nil //nolint:nilerr // What root cannot read here, the sandbox cannot either.
 		}
-		mount := l.view.covering(path)
-		info, err := d.Info()
-		if err != nil || info.Mode()&0o004 != 0 || !mount.kind.isBind() || !within("/etc", mount.path) {
+		if info, err := d.Info(); err != nil || info.Mode()&0o004 != 0 {
 			return nil //nolint:nilerr // It has gone.
+		}
+		// A path below /etc that has a mount of its own was asked for.
+		if mount := l.view.covering(path); !mount.kind.isBind() || !within("/etc", mount.path) {
+			return nil
 		}
 		l.view.add(entry{kind: hidden, path: path, isFile: !d.IsDir()})
 		l.watch(path, false)

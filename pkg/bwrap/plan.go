@@ -53,7 +53,7 @@ func (p Plan) MarshalJSON() ([]byte, error) { return json.Marshal(p.plan) }
 func (p *Plan) UnmarshalJSON(data []byte) error { return json.Unmarshal(data, &p.plan) }
 
 // Report stands in for Sandbox.Close when the process that holds the Sandbox
-// is lost. It lacks bwrap's version and the proxy's counts.
+// is lost. It lacks the proxy's counts.
 func (p Plan) Report() (*report.Sandbox, []string) {
 	record := p.plan.Record
 	return &record, compare(nil, p.plan.Watched, p.plan.Before, &record)

@@ -115,9 +115,9 @@ func (l *layout) addLinkedRules(rules []rule) error {
 		if !linked || !r.kind.isBind() || r.info == nil {
 			continue
 		}
-		switch has := l.view.access(r.path); {
-		case has == r.kind:
-		case has == writable:
+		switch l.view.access(r.path) {
+		case r.kind:
+		case writable:
 			l.view.add(bind(readOnly, r.place))
 		default:
 			return refuse(fmt.Sprintf("%s: the link %s, which a sandbox could have made, leads to %s", r, path, r.path),

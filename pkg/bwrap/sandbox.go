@@ -52,8 +52,8 @@ type Sandbox struct {
 	filter    string
 	record    report.Sandbox
 
-	version chan string
-	before  snapshot
+	// before is nil until Open has succeeded.
+	before snapshot
 }
 
 // Prepare checks a policy against this host, and changes nothing. An error
@@ -94,7 +94,8 @@ func Prepare(policy Policy, request Request) (*Sandbox, error) {
 	}
 	s.Env = s.Environ(s.Env)
 	s.record = report.Sandbox{
-		BwrapPath: s.bwrap, Namespaces: namespaces(policy.Network), Mounts: s.layout.view.report(),
+		BwrapPath: s.bwrap, BwrapVersion: bwrapVersion(s.bwrap),
+		Namespaces: namespaces(policy.Network), Mounts: s.layout.view.report(),
 		Network: s.doorway.report(), Unapplied: s.container.unapplied,
 	}
 	return s, nil
@@ -227,8 +228,9 @@ func (s *Sandbox) Report() *report.Sandbox { return new(s.record) }
 // paths are. The file is for Launch, and then the caller's to close; it is nil
 // if the sandbox has neither. Close must follow, unless Open fails.
 func (s *Sandbox) Open() (Plan, *os.File, error) {
+	var before snapshot
 	err := as(s.User, func() error {
-		s.before = takeSnapshot(s.layout.watched)
+		before = takeSnapshot(s.layout.watched)
 		return s.layout.makeCache()
 	})
 	if err != nil {
@@ -238,8 +240,7 @@ func (s *Sandbox) Open() (Plan, *os.File, error) {
 	if err != nil {
 		return Plan{}, nil, err
 	}
-	s.version = make(chan string, 1)
-	go func() { s.version <- bwrapVersion(s.bwrap) }()
+	s.before = before
 	return s.plan(), link, nil
 }
 
@@ -247,11 +248,10 @@ func (s *Sandbox) Open() (Plan, *os.File, error) {
 // It returns what was enforced, and warnings that the user must see.
 func (s *Sandbox) Close() (*report.Sandbox, []string) {
 	record, warnings := s.record, s.layout.warnings
-	if s.version == nil {
+	if s.before == nil {
 		return &record, warnings
 	}
 	s.doorway.close()
 	record.Network = s.doorway.report()
-	record.BwrapVersion = <-s.version
-	return &record, append(warnings, compare(s.User, s.layout.watched, s.before, &record)...)
+	return &record, slices.Concat(warnings, compare(s.User, s.layout.watched, s.before, &record))
 }

@@ -46,7 +46,7 @@ func TestSeccompDenies(t *testing.T) {
 }
 
 func TestToolchainsWork(t *testing.T) {
-	testhost.Need(t, testhost.Go)
+	testhost.Need(t, testhost.Go|testhost.Disposable)
 	b := newBench(t)
 	goroot, err := exec.Command("go", "env", "GOROOT").Output()
 	check(t, err)

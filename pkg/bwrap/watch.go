@@ -6,6 +6,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strconv"
+	"strings"
 
 	"golang.org/x/sys/unix"
 
@@ -139,15 +140,12 @@ func compare(user *pidfdgroup.Credential, paths []watched, before snapshot, reco
 // changeWarning names the first few changes in one line.
 func changeWarning(changes []report.Change) string {
 	const named = 5
-	text := "protected paths changed during the run; check them before you use the project: "
-	for i, c := range changes[:min(len(changes), named)] {
-		if i > 0 {
-			text += ", "
-		}
-		text += fmt.Sprintf("%q %s", c.Path, c.Kind)
+	var parts []string
+	for _, c := range changes[:min(len(changes), named)] {
+		parts = append(parts, fmt.Sprintf("%q %s", c.Path, c.Kind))
 	}
 	if len(changes) > named {
-		text += fmt.Sprintf(", and %d more", len(changes)-named)
+		parts = append(parts, fmt.Sprintf("and %d more", len(changes)-named))
 	}
-	return text
+	return "protected paths changed during the run; check them before you use the project: " + strings.Join(parts, ", ")
 }
