@@ -14,6 +14,7 @@ import (
 
 	"github.com/cgrun/cgrun/internal/testhost"
 	"github.com/cgrun/cgrun/pkg/bwrap"
+	"github.com/cgrun/cgrun/pkg/pidfdgroup"
 	"github.com/cgrun/cgrun/pkg/report"
 )
 
@@ -68,7 +69,7 @@ func TestPublishedPorts(t *testing.T) {
 	check(t, taken.Close())
 
 	got := make(chan string, 1)
-	b.meanwhile = func() {
+	b.meanwhile = func(*pidfdgroup.Owner, *bwrap.Instance) {
 		go func() {
 			// A connection made before the server listens is closed at once.
 			for t.Context().Err() == nil {

@@ -4,6 +4,7 @@ import (
 	"testing"
 
 	"github.com/cgrun/cgrun/pkg/bwrap"
+	"github.com/cgrun/cgrun/pkg/pidfdgroup"
 )
 
 // newClone is a bench whose project has one commit.
@@ -103,7 +104,7 @@ func TestWhatAMountCannotGuardIsNoticed(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			b := newClone(t)
 			b.host(c.before)
-			b.meanwhile = func() { b.host(c.meanwhile) }
+			b.meanwhile = func(*pidfdgroup.Owner, *bwrap.Instance) { b.host(c.meanwhile) }
 			b.changed(b.inside(c.script), c.want...)
 		})
 	}

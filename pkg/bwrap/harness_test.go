@@ -31,7 +31,7 @@ type bench struct {
 	policy              bwrap.Policy
 	request             bwrap.Request
 	// meanwhile runs on the host once the sandbox is made, before its command.
-	meanwhile func()
+	meanwhile func(*pidfdgroup.Owner, *bwrap.Instance)
 	// early runs on the host between the policy's check and the launch.
 	early func()
 }
@@ -155,7 +155,9 @@ func (b *bench) launch(sandbox *bwrap.Sandbox, plan bwrap.Plan, link, output *os
 			b.Errorf("bwrap did not leave: %v", err)
 			_ = owner.Signal(instance.Group(), syscall.SIGKILL)
 		}
-		_, _, _ = owner.Reap(instance.Group())
+		if status, _, _ := owner.Reap(instance.Group()); status.Signaled() {
+			b.Errorf("bwrap died of %v", status.Signal())
+		}
 	}()
 	null, err := os.Open(os.DevNull)
 	check(b, err)
@@ -167,7 +169,7 @@ func (b *bench) launch(sandbox *bwrap.Sandbox, plan bwrap.Plan, link, output *os
 		return 0, err
 	}
 	if b.meanwhile != nil {
-		b.meanwhile()
+		b.meanwhile(owner, instance)
 	}
 	if err := instance.Release(ctx, group); err != nil {
 		return 0, err

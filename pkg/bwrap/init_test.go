@@ -8,6 +8,7 @@ import (
 	"testing"
 
 	"github.com/cgrun/cgrun/internal/testhost"
+	"github.com/cgrun/cgrun/pkg/bwrap"
 	"github.com/cgrun/cgrun/pkg/pidfdgroup"
 	"github.com/cgrun/cgrun/pkg/report"
 )
@@ -43,6 +44,26 @@ func TestInitStaysForDescendants(t *testing.T) {
 	b := newBench(t)
 	b.inside(`leader=$$; (while [ -e /proc/$leader ]; do sleep 0.01; done; touch late) &`)
 	b.host(`test -e late`)
+}
+
+func TestALostLauncherReleasesNothing(t *testing.T) {
+	b := newBench(t)
+	b.meanwhile = func(_ *pidfdgroup.Owner, instance *bwrap.Instance) { check(t, instance.Close()) }
+	if _, err := b.run("touch", "ran"); err == nil {
+		t.Error("the release succeeded")
+	}
+	b.host(`no test -e ran`)
+}
+
+func TestBwrapAndTheInitIgnoreStopSignals(t *testing.T) {
+	testhost.Need(t, testhost.GroupSignals)
+	b := newBench(t)
+	b.meanwhile = func(owner *pidfdgroup.Owner, instance *bwrap.Instance) {
+		for _, sig := range []syscall.Signal{syscall.SIGTERM, syscall.SIGINT, syscall.SIGHUP, syscall.SIGQUIT, syscall.SIGUSR1} {
+			check(t, owner.Signal(instance.Group(), sig))
+		}
+	}
+	b.inside(`true`)
 }
 
 func TestInitIsOutOfTheCommandsReach(t *testing.T) {

@@ -57,6 +57,9 @@ func (l *layout) build(commands []string) error {
 		return err
 	}
 	repo := l.findRepository()
+	if err := l.checkRootfs(); err != nil {
+		return err
+	}
 	if err := l.addGrants(rules); err != nil {
 		return err
 	}
@@ -102,6 +105,14 @@ func (l *layout) addSystem() error {
 		}
 	}
 	return nil
+}
+
+func (l *layout) checkRootfs() error {
+	if l.policy.Rootfs == "" {
+		return nil
+	}
+	p, _ := locate(l.expand(l.policy.Rootfs))
+	return l.believe("--rootfs", l.policy.Rootfs, p)
 }
 
 // lend puts files of the host into another root.

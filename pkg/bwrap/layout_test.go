@@ -7,6 +7,7 @@ import (
 
 	"github.com/cgrun/cgrun/internal/testhost"
 	"github.com/cgrun/cgrun/pkg/bwrap"
+	"github.com/cgrun/cgrun/pkg/pidfdgroup"
 )
 
 func TestDefaultPolicy(t *testing.T) {
@@ -18,6 +19,20 @@ func TestDefaultPolicy(t *testing.T) {
 		for path in ~/.ssh ../neighbour "$ROOT/shared" /sys/fs/cgroup /var/lib; do no test -e "$path"; done
 		test -z "$(ls -A /run)"; test -r /etc/passwd; test -x /bin/sh`)
 	b.host(`test -s file; no test -e ~/vanishes; test "$(ls -A)" = file`)
+}
+
+// A socket can be connected to through a read-only mount.
+func TestShowingTheRootLeavesThePrivateDirectoriesPrivate(t *testing.T) {
+	b := newBench(t)
+	b.host(`touch "$ROOT/shared"`)
+	b.policy.ReadOnly = []string{"/"}
+	b.inside(`test -d /var/lib; test -z "$(ls -A /run)"; no test -e ~/.ssh; no test -e "$ROOT/shared"`)
+}
+
+func TestAMissingWorkingDirectoryIsRefused(t *testing.T) {
+	b := newBench(t)
+	b.request.Dir += "/absent"
+	b.refused("working directory", "absent")
 }
 
 func TestOnlyHarmlessVariablesAreInherited(t *testing.T) {
@@ -90,7 +105,7 @@ func TestAProtectedPathCannotBeMovedAside(t *testing.T) {
 func TestAbsentPathsAreWatchedAndLeaveNoPlaceholder(t *testing.T) {
 	b := newBench(t)
 	b.policy = bwrap.Policy{ReadOnly: []string{"locked"}, Hidden: []string{".env", "~/.aws"}}
-	b.meanwhile = func() { b.host(`test -z "$(ls -A)"`) }
+	b.meanwhile = func(*pidfdgroup.Owner, *bwrap.Instance) { b.host(`test -z "$(ls -A)"`) }
 	b.changed(b.inside(`no test -e ~/.aws`))
 	b.changed(b.inside(`put .env; mkdir locked`), "created .env", "created locked")
 }
@@ -128,6 +143,8 @@ func TestLinksInTheProjectNeverWidenTheSandbox(t *testing.T) {
 	b.inside(`ln -s ~/.ssh docs; mkdir -p real secrets/inner; ln -s real inner; ln -s secrets/inner peek`)
 	b.policy = bwrap.Policy{ReadOnly: []string{"docs"}}
 	b.refused("could have made", "--ro "+b.home+"/.ssh")
+	b.policy = bwrap.Policy{Rootfs: "docs"}
+	b.refused("could have made")
 	b.policy = bwrap.Policy{Hidden: []string{"secrets"}, Writable: []string{"peek"}}
 	b.refused("could have made")
 	b.policy = bwrap.Policy{ReadOnly: []string{"inner"}}

@@ -111,8 +111,7 @@ func (l *layout) watchRule(r rule) {
 // could have made. They come last, and may only narrow what is there.
 func (l *layout) addLinkedRules(rules []rule) error {
 	for _, r := range rules {
-		path, linked := l.untrustedLink(r.place)
-		if !linked || !r.kind.isBind() || r.info == nil {
+		if _, linked := l.untrustedLink(r.place); !linked || !r.kind.isBind() || r.info == nil {
 			continue
 		}
 		switch l.view.access(r.path) {
@@ -120,10 +119,18 @@ func (l *layout) addLinkedRules(rules []rule) error {
 		case writable:
 			l.view.add(bind(readOnly, r.place))
 		default:
-			return refuse(fmt.Sprintf("%s: the link %s, which a sandbox could have made, leads to %s", r, path, r.path),
-				fmt.Sprintf("if that is what you want, write %s %s", r.kind.flag(), r.path))
+			return l.believe(r.kind.flag(), r.text, r.place)
 		}
 		l.view.addLinks(r.place)
+	}
+	return nil
+}
+
+// believe refuses a flag's path that passes through an untrusted link.
+func (l *layout) believe(flag, text string, p place) error {
+	if path, linked := l.untrustedLink(p); linked {
+		return refuse(fmt.Sprintf("%s %s: the link %s, which a sandbox could have made, leads to %s", flag, text, path, p.path),
+			fmt.Sprintf("if that is what you want, write %s %s", flag, p.path))
 	}
 	return nil
 }
