@@ -233,11 +233,14 @@ func statusOf(state *os.ProcessState) string {
 // stretched by what a loaded or emulated machine may add.
 func checkElapsed(t testing.TB, start time.Time, atLeast, atMost time.Duration) {
 	t.Helper()
-	slack := 5 * time.Second
+	if elapsed := time.Since(start); elapsed < atLeast || elapsed > atMost+slack() {
+		t.Fatalf("it took %v, want %v to %v (plus up to %v for a slow machine)", elapsed, atLeast, atMost, slack())
+	}
+}
+
+func slack() time.Duration {
 	if testhost.Has(testhost.VM) {
-		slack = 25 * time.Second
+		return 25 * time.Second
 	}
-	if elapsed := time.Since(start); elapsed < atLeast || elapsed > atMost+slack {
-		t.Fatalf("it took %v, want %v to %v (plus up to %v for a slow machine)", elapsed, atLeast, atMost, slack)
-	}
+	return 5 * time.Second
 }
