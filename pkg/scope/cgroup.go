@@ -6,7 +6,6 @@ import (
 	"io/fs"
 	"os"
 	"path"
-	"path/filepath"
 	"strings"
 
 	"golang.org/x/sys/unix"
@@ -84,7 +83,16 @@ func (c *Cgroup) Child(name string) (*Cgroup, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &Cgroup{dir: dir, path: path.Join(c.path, name)}, nil
+	return &Cgroup{dir: dir, path: join(c.path, name)}, nil
+}
+
+// join shortens what no system call would take anyway: a command can nest
+// cgroups without end, and their names would take quadratic memory.
+func join(dir, name string) string {
+	if len(dir) > unix.PathMax {
+		dir = dir[:unix.PathMax] + "…"
+	}
+	return path.Join(dir, name)
 }
 
 func checkName(name string) error {
@@ -175,7 +183,7 @@ func (c *Cgroup) failed(op, name string, err error) error {
 	if err == nil {
 		return nil
 	}
-	return &fs.PathError{Op: op, Path: filepath.Join(c.dir.Name(), name), Err: err}
+	return &fs.PathError{Op: op, Path: join(c.dir.Name(), name), Err: err}
 }
 
 // open opens an entry of the directory. A command owns its cgroups and may
@@ -213,7 +221,7 @@ func (c *Cgroup) openFile(name string, flags int) (*os.File, error) {
 	if err != nil {
 		return nil, err
 	}
-	return os.NewFile(uintptr(fd), filepath.Join(c.dir.Name(), name)), nil
+	return os.NewFile(uintptr(fd), join(c.dir.Name(), name)), nil
 }
 
 // read returns a file's text without its final newline.

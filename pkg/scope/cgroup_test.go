@@ -6,6 +6,7 @@ import (
 	"errors"
 	"io/fs"
 	"os"
+	"os/exec"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -107,6 +108,27 @@ func TestThawUndoesFreezesWhosePermissionsWereRemoved(t *testing.T) {
 	check(t, s.Payload.Thaw())
 	if frozen, err := inner.Frozen(); frozen || err != nil {
 		t.Errorf("after Thaw: %v, %v", frozen, err)
+	}
+	check(t, s.Payload.Kill())
+	wantDeathBy(t, cmd, syscall.SIGKILL)
+	check(t, s.Payload.WaitEmpty(patient(t)))
+	check(t, s.Remove(patient(t)))
+}
+
+func TestTreeDeeperThanAnyPathIsWalkedAndRemoved(t *testing.T) {
+	testhost.Need(t, testhost.Cgroup)
+	s, deepest := createFresh(t)
+	for range 64 {
+		child, err := deepest.makeChild(strings.Repeat("x", 250))
+		check(t, err)
+		defer func() { _ = child.Close() }()
+		deepest = child
+	}
+	cmd := exec.Command("sleep", "600")
+	cmd.SysProcAttr = &syscall.SysProcAttr{UseCgroupFD: true, CgroupFD: deepest.fd()}
+	check(t, cmd.Start())
+	if pids, err := s.Payload.PIDs(); len(pids) != 1 || err != nil || len(deepest.Path()) > 2*syscall.PathMax {
+		t.Errorf("found %v, %v, under a path of %d bytes", pids, err, len(deepest.Path()))
 	}
 	check(t, s.Payload.Kill())
 	wantDeathBy(t, cmd, syscall.SIGKILL)

@@ -135,19 +135,21 @@ func (s *Scope) enrol(ctx context.Context) error {
 		invocation := conn.InvocationID(ctx)
 		if s.Root == nil {
 			if unfit = s.occupyUnit(); unfit != nil {
-				return nil
+				return unfit
 			}
 		}
 		return invocation.Result(ctx, &id)
 	})
 	switch {
+	case unfit != nil:
+		return unfit
 	case manager.Absent(err):
 		return noManager(p.plan.User, err.Error())
 	case err != nil:
 		return p.notStarted(err)
 	}
 	s.InvocationID = hex.EncodeToString(id)
-	return unfit
+	return nil
 }
 
 // talk waits out a restart of the manager. A user's may be gone for good and
