@@ -94,7 +94,7 @@ func TestLimitsMatchSystemdRun(t *testing.T) {
 	want := []string{"memory.max:1610612736", "cpu.max:35000 20000"}
 	if os.Geteuid() == 0 {
 		second = append(second, properties("AllowedCPUs=1 0", "AllowedMemoryNodes=0", "IOWeight=50",
-			"IOReadBandwidthMax=/ 500M", "IOWriteIOPSMax=/usr 2K")...)
+			"IOReadBandwidthMax=/ 500M", "IOWriteIOPSMax=/ 2K")...)
 		want = append(want, "cpuset.cpus:0-1", "rbps=500000000 wbps=max riops=max wiops=2000")
 	}
 	sameAsSystemdRun(t, a, second, want...)

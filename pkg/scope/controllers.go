@@ -76,7 +76,7 @@ func (p *Placement) checkControllers(available []string) error {
 	remedy := fmt.Sprintf("write +%s to cgroup.subtree_control of each cgroup above it", controller)
 	if p.Nested {
 		holder = "the run that this one is in"
-		remedy = "delegate it to the outer run"
+		remedy = "give the outermost run a limit of that kind too"
 	}
 	if p.Backend == Systemd {
 		holder = "the system manager"

@@ -8,20 +8,9 @@ import (
 	"os"
 	"path"
 	"path/filepath"
-	"slices"
-	"strings"
-	"sync"
 
 	"golang.org/x/sys/unix"
 )
-
-// callerLeaf is where a parent's only process moves, so that the parent may
-// hand out controllers.
-const callerLeaf = "cgrun-caller"
-
-// moving keeps one goroutine from moving the process back to the parent while
-// another counts on the parent's controllers.
-var moving sync.Mutex
 
 func (p *Placement) placeDirectly(given string) error {
 	if err := p.chooseParent(given); err != nil {
@@ -154,106 +143,4 @@ func (s *Scope) create() error {
 		return err
 	}
 	return s.furnish(false)
-}
-
-// survey is what a parent lacks to serve the limits.
-type survey struct {
-	// needed and wanted are controllers to enable: for limits, for accounting.
-	needed, wanted []string
-	// vacate says that the caller must first move out.
-	vacate bool
-}
-
-func (p *Placement) surveyParent(parent *Cgroup) (survey, error) {
-	available, err := parent.controllers(controllersFile)
-	if err != nil {
-		return survey{}, err
-	}
-	offered := available
-	if p.plan.ParentDir == p.plan.Enclosing {
-		// The outer scope enables further controllers on demand.
-		if offered, err = parent.controllers("../" + controllersFile); err != nil {
-			return survey{}, err
-		}
-	}
-	if err := p.checkControllers(offered); err != nil || len(offered) == 0 {
-		return survey{}, err
-	}
-	enabled, err := parent.controllers(subtreeFile)
-	if err != nil {
-		return survey{}, err
-	}
-	found := survey{
-		needed: without(neededControllers(p.plan.Settings), enabled),
-		wanted: without(accountingControllers(available), enabled),
-	}
-	if len(found.needed)+len(found.wanted) == 0 {
-		return found, nil
-	}
-	members, err := parent.members()
-	if err != nil || len(members) == 0 {
-		return found, err
-	}
-	// The kernel exempts the root of the hierarchy, which alone has no type.
-	if _, err := parent.read("cgroup.type"); len(found.needed) == 0 || errors.Is(err, unix.ENOENT) {
-		return survey{needed: found.needed}, nil
-	}
-	if found.vacate = slices.Equal(members, []int{os.Getpid()}); !found.vacate {
-		return survey{}, refuse(
-			fmt.Sprintf("cannot enforce %s: cgroup %s holds other processes, so it cannot hand out the %s controller",
-				demandOn(p.plan.Settings, found.needed[0]), parent.path, found.needed[0]),
-			"make cgrun its only process (exec it), or give a --cgroup-parent that holds none")
-	}
-	return found, nil
-}
-
-func (s *Scope) prepareParent(parent *Cgroup) error {
-	p := &s.placement
-	found, err := p.surveyParent(parent)
-	if err != nil {
-		return err
-	}
-	s.vacated = filepath.Base(p.plan.Caller.Dir) == callerLeaf && filepath.Dir(p.plan.Caller.Dir) == p.plan.ParentDir
-	if found.vacate {
-		s.vacated = true
-		if err := vacate(parent); err != nil {
-			return err
-		}
-	}
-	if p.plan.ParentDir == p.plan.Enclosing {
-		if err := parent.toggle("../"+subtreeFile, "+", found.needed); err != nil {
-			return err
-		}
-	}
-	return parent.enable(found.needed, found.wanted)
-}
-
-func vacate(parent *Cgroup) error {
-	leaf, err := parent.makeChild(callerLeaf)
-	if errors.Is(err, unix.EEXIST) {
-		leaf, err = parent.Child(callerLeaf)
-	}
-	if err != nil {
-		return err
-	}
-	return errors.Join(leaf.Enter(), leaf.Close())
-}
-
-// reoccupyParent undoes vacate once the caller is all that is left, so that
-// the parent can take processes again. Until then the leaf is harmless.
-func (p *Placement) reoccupyParent() {
-	moving.Lock()
-	defer moving.Unlock()
-	parent, err := openCgroup(p.plan.ParentDir, p.plan.ParentPath)
-	if err != nil {
-		return
-	}
-	defer func() { _ = parent.Close() }()
-	children, _ := parent.Children()
-	pids, _ := parent.PIDs()
-	enabled, _ := parent.read(subtreeFile)
-	if slices.Equal(children, []string{callerLeaf}) && slices.Equal(pids, []int{os.Getpid()}) &&
-		parent.toggle(subtreeFile, "-", strings.Fields(enabled)) == nil && parent.Enter() == nil {
-		_ = parent.removeChildren()
-	}
 }
