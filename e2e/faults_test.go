@@ -10,7 +10,7 @@ import (
 	"github.com/cgrun/cgrun/pkg/report"
 )
 
-// leaveDaemon is a command that leaves a process if it can fork, and exits with 0 or 2.
+// leaveDaemon is a command that leaves a process, if it can fork.
 func leaveDaemon() []string { return []string{"sh", "-c", "setsid sleep 600 & exit 0"} }
 
 // rightOrRefused fails the test unless the attempt was a clean run or a failure that cgrun
@@ -73,6 +73,17 @@ func inCgroupWith(t *testing.T, file string) func(int) []string {
 func TestPIDsExhausted(t *testing.T) {
 	t.Parallel()
 	squeeze(newArena(t, testhost.Root|testhost.Controllers|testhost.Disposable), 4, 2, inCgroupWith(t, "pids.max"))
+}
+
+// The limit is not the run's own, so the kernel may choose among cgrun's processes too.
+func TestMemoryExhausted(t *testing.T) {
+	t.Parallel()
+	at := newArena(t, testhost.Root|testhost.Controllers|testhost.Disposable).newAttempt("hog")
+	at.launch(inCgroupWith(t, "memory.max")(64<<20), []string{"--scratch", "--exit-grace=0"},
+		"sh", "-c", `setsid sleep 600 & exec perl -e 'push @all, "x" x 1e6 for 1 .. 500'`)
+	if !at.rightOrRefused() || at.stored().Signal != "SIGKILL" {
+		at.failf("want a clean run whose command was killed")
+	}
 }
 
 func TestManagerReexecutesDuringLaunch(t *testing.T) {

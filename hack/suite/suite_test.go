@@ -1,0 +1,96 @@
+package main
+
+import (
+	"errors"
+	"io"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/cgrun/cgrun/internal/testhost"
+)
+
+func host(t testing.TB, name string) testhost.Host {
+	t.Helper()
+	hosts, err := hostsCalled([]string{name})
+	if err != nil {
+		t.Fatal(err)
+	}
+	return hosts[0]
+}
+
+// feed records one step's output, in which "^" stands for the framing byte.
+func feed(tl *tally, h testhost.Host, output string) {
+	tr := newTranscript([]step{{host: h, pkg: testPackage{dir: "p"}}}, tl.record)
+	_, _ = io.WriteString(tr, strings.ReplaceAll(output, "^", framing))
+	tr.close(errors.New("it was killed"))
+}
+
+func skip(name, log string) string {
+	return "^=== RUN   " + name + "\n    " + log + "\n^--- SKIP: " + name + " (0.00s)\n"
+}
+
+const (
+	pass = "^=== RUN   TestA\n^--- PASS: TestA (0.00s)\n"
+	exit = "^=== EXIT 0\n"
+)
+
+func TestVerdicts(t *testing.T) {
+	for name, c := range map[string]struct {
+		output, want string
+		everyHost    bool
+	}{
+		"pass":                  {pass + exit, "1 passed, 0 failed, 0 skipped", true},
+		"failure":               {"^=== RUN   TestA\nwhy\n^--- FAIL: TestA (0.00s)\n^=== EXIT 1\n", "0 passed, 1 failed, 0 skipped", false},
+		"expected skip":         {skip("TestB", testhost.NeedsPrefix+"vm (no)") + exit, "0 passed, 0 failed, 1 skipped", false},
+		"unexpected skip":       {skip("TestB", "flaky") + exit, "0 passed, 1 failed, 0 skipped", false},
+		"skipped on every host": {skip("TestB", testhost.NeedsPrefix+"vm (no)") + exit, "0 passed, 1 failed, 1 skipped", true},
+		"crash":                 {pass + "panic: oh\n^=== EXIT 2\n", "1 passed, 1 failed, 0 skipped", false},
+		"lost host":             {pass, "1 passed, 1 failed, 0 skipped", false},
+		"unframed verdict":      {pass + "--- FAIL: TestInner (0.00s)\n" + exit, "1 passed, 0 failed, 0 skipped", false},
+	} {
+		var out strings.Builder
+		tl := &tally{out: &out}
+		feed(tl, host(t, "local"), c.output)
+		err := tl.summarise(c.everyHost)
+		if !strings.HasSuffix(out.String(), "\n"+c.want+"\n") || (err == nil) != strings.Contains(c.want, " 0 failed") {
+			t.Errorf("%s: got %v and\n%swant %s", name, err, &out, c.want)
+		}
+	}
+}
+
+func TestVirtualMachinesTakeWhatIsLeft(t *testing.T) {
+	tl := &tally{out: io.Discard}
+	feed(tl, host(t, "systemd-257-root"), pass+
+		skip("TestLimit", testhost.NeedsPrefix+"root,controllers (no)")+
+		skip("TestOld", testhost.NeedsPrefix+"no-group-signals (no)")+
+		"^=== RUN   TestMarked/a.b\n    "+testhost.AlsoOnPrefix+"linux-6.12\n^--- PASS: TestMarked/a.b (0.00s)\n"+exit)
+	check := func(name string, want ...string) {
+		t.Helper()
+		if got := tl.leftFor(host(t, name), "p"); !slices.Equal(got, want) {
+			t.Errorf("%s takes %q, want %q", name, got, want)
+		}
+	}
+	check("linux-6.12-root", "TestLimit", "TestMarked/a.b")
+	check("linux-6.12-user", "TestMarked/a.b")
+	feed(tl, host(t, "linux-6.12-root"), "^--- PASS: TestLimit (0.00s)\n"+exit)
+	check("linux-6.1-root", "TestOld")
+
+	if got, want := exactly([]string{"TestA", "TestB/a.b"}), `^TestA$|^TestB$/^a\.b$`; got != want {
+		t.Errorf("the pattern is %s, want %s", got, want)
+	}
+}
+
+// Whatever a host prints, a step that never reports its exit has failed.
+func FuzzTranscript(f *testing.F) {
+	for _, seed := range []string{"", pass, "^", "^--- PASS: ", "a^=== NAME  \nb", skip("T", testhost.NeedsPrefix+"nonsense")} {
+		f.Add(seed)
+	}
+	f.Fuzz(func(t *testing.T, output string) {
+		tl := &tally{out: io.Discard}
+		feed(tl, host(t, "local"), strings.ReplaceAll(output, "EXIT", "exit"))
+		if err := tl.summarise(false); !errors.Is(err, errFailed) {
+			t.Errorf("got %v", err)
+		}
+	})
+}
