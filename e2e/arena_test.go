@@ -64,7 +64,7 @@ func newArenaOnAnyKernel(t *testing.T, needs ...testhost.Feature) *arena {
 		must(t, errors.Join(os.Mkdir(root+name, 0), os.Chmod(root+name, 0o777)))
 	}
 	a.env = []string{"HOME=" + root + "/home", "TMPDIR=" + root + "/tmp", "KIT=" + kit, "JUDGE=" + a.socket, "LANG=C.UTF-8", "TERM=xterm"}
-	for _, name := range strings.Fields("PATH USER XDG_RUNTIME_DIR GOCACHE GOMODCACHE GOFLAGS GOPROXY GOTOOLCHAIN CGO_ENABLED") {
+	for name := range strings.FieldsSeq("PATH USER XDG_RUNTIME_DIR GOCACHE GOMODCACHE GOFLAGS GOPROXY GOTOOLCHAIN CGO_ENABLED") {
 		if value, ok := os.LookupEnv(name); ok {
 			a.env = append(a.env, name+"="+value)
 		}

@@ -88,7 +88,7 @@ func newTrial(a *arena, seed uint64) *trial {
 	upTo := func(limit time.Duration) time.Duration { return 1 + time.Duration(random.Int64N(int64(limit))) }
 	routes := []route{byExit, byTimeout, byTerm, byKillController, byStopController, byKillSupervisor, byStopSupervisor}
 	tr := &trial{attempt: a.newAttempt(fmt.Sprint("seed-", seed)), route: routes[random.IntN(len(routes))], outer: 30 * time.Second}
-	tr.moment = upTo([]time.Duration{10, 50, 200}[random.IntN(3)] * time.Millisecond)
+	tr.moment = upTo([]time.Duration{10 * time.Millisecond, 50 * time.Millisecond, 200 * time.Millisecond}[random.IntN(3)])
 	tr.settled = random.IntN(2) == 0
 
 	life := time.Hour
@@ -152,7 +152,8 @@ func (tr *trial) run() string {
 	tr.context = fmt.Sprintf("%s after %v (settled: %v)", tr.route, tr.moment, tr.settled)
 	start := time.Now()
 	tr.launch(nil, tr.flags, "perl", "-MPOSIX=setsid,_exit", "-e", tr.tree)
-	for tr.settled && !tr.ran() && !tr.job.exitsWithin(2*time.Millisecond) {
+	for tr.settled && !tr.ran() && !tr.job.exitsWithin(0) {
+		time.Sleep(2 * time.Millisecond)
 	}
 	tr.job.exitsWithin(tr.moment)
 	tr.interfere()
@@ -190,7 +191,8 @@ func (tr *trial) interfere() {
 		_ = controller.send(unix.SIGKILL)
 	case byKillSupervisor:
 		// The controller takes a death at birth for a kernel's fault, and starts another.
-		for tr.signalSupervisor(unix.SIGKILL) && !controller.exitsWithin(50*time.Millisecond) {
+		for tr.signalSupervisor(unix.SIGKILL) {
+			controller.exitsWithin(50 * time.Millisecond)
 		}
 	case byStopSupervisor:
 		tr.signalSupervisor(unix.SIGSTOP)

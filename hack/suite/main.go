@@ -33,7 +33,7 @@ type options struct {
 	verbose  bool
 	race     bool
 	timeout  time.Duration
-	args     []string // for the test binaries
+	args     []string        // for the test binaries
 	hosts    []testhost.Host // empty for all
 	packages []string
 }
