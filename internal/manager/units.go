@@ -77,7 +77,7 @@ func (c *Conn) awaitStart(ctx context.Context, request Call) error {
 		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), cancelWait)
 		defer cancel()
 		if job != "" || request.Result(ctx, &job) == nil {
-			_ = c.send(ctx, job, service+".Job.Cancel").Result(ctx)
+			c.Cancel(ctx, job)
 		}
 	}
 	return err
@@ -100,16 +100,44 @@ func (c *Conn) Stop(ctx context.Context, invocationID string) error {
 	return c.awaitJob(ctx, job)
 }
 
-// ControlGroup returns the cgroup of a scope, and whether the unit is loaded.
-func (c *Conn) ControlGroup(ctx context.Context, unit string) (path string, loaded bool, err error) {
+// Scope is one moment's state of a scope unit.
+type Scope struct {
+	Documentation []string
+	// InvocationID and ControlGroup are empty until the unit has started.
+	InvocationID, ControlGroup string
+	// Job is "/" if none is queued.
+	Job dbus.ObjectPath
+}
+
+// Describe returns nil if no unit has the name.
+func (c *Conn) Describe(ctx context.Context, unit string) (*Scope, error) {
 	var object dbus.ObjectPath
-	if err = c.send(ctx, managerPath, service+".Manager.GetUnit", unit).Result(ctx, &object); err == nil {
-		err = c.get(ctx, object, "Scope", "ControlGroup").Result(ctx, &path)
+	var all map[string]dbus.Variant
+	err := c.send(ctx, managerPath, service+".Manager.GetUnit", unit).Result(ctx, &object)
+	if err == nil {
+		err = c.send(ctx, object, "org.freedesktop.DBus.Properties.GetAll", "").Result(ctx, &all)
 	}
 	if unknown(err) {
-		return "", false, nil
+		return nil, nil
 	}
-	return path, err == nil, err
+	if err != nil {
+		return nil, err
+	}
+	var scope Scope
+	var id []byte
+	var job struct {
+		ID   uint32
+		Path dbus.ObjectPath
+	}
+	err = dbus.Store([]any{all["Documentation"], all["ControlGroup"], all["InvocationID"], all["Job"]},
+		&scope.Documentation, &scope.ControlGroup, &id, &job)
+	scope.InvocationID, scope.Job = hex.EncodeToString(id), job.Path
+	return &scope, err
+}
+
+// Cancel withdraws a job, if it is still queued.
+func (c *Conn) Cancel(ctx context.Context, job dbus.ObjectPath) {
+	_ = c.send(ctx, job, service+".Job.Cancel").Result(ctx)
 }
 
 func (c *Conn) awaitJob(ctx context.Context, job dbus.ObjectPath) error {

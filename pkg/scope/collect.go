@@ -3,11 +3,8 @@ package scope
 import (
 	"context"
 	"fmt"
-	"os"
-	"path/filepath"
-	"strings"
+	"slices"
 	"sync"
-	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -43,9 +40,8 @@ func (s *Scope) removeUnit(ctx context.Context) error {
 	return s.Root.Remove()
 }
 
-// Settle waits until systemd has collected whatever a failed Enrol left. Call
-// it once the process that tried has exited. It changes nothing, and returns
-// at once if the name belongs to a unit that has processes.
+// Settle clears away whatever a failed or interrupted Enrol left. Call it once
+// the process that tried has exited. It leaves alone any other unit of the name.
 func (p Placement) Settle(ctx context.Context) error {
 	if p.Backend != Systemd {
 		return nil
@@ -53,15 +49,37 @@ func (p Placement) Settle(ctx context.Context) error {
 	ctx, cancel := context.WithTimeout(ctx, managerWait)
 	defer cancel()
 	return manager.Talk(ctx, p.plan.Socket, 0, func(conn *manager.Conn) error {
-		for ; ; time.Sleep(notifySpacing / 4) {
-			cgroupPath, loaded, err := conn.ControlGroup(ctx, p.Unit)
-			if err != nil || !loaded || cgroupPath == "" {
+		for {
+			unit, err := conn.Describe(ctx, p.Unit)
+			if err != nil || unit == nil || !slices.Contains(unit.Documentation, p.plan.Mark) {
 				return err
 			}
-			dir, _ := p.plan.Caller.Mount.directory(cgroupPath)
-			if events, _ := os.ReadFile(filepath.Join(dir, eventsFile)); strings.Contains(string(events), "populated 1") {
+			if unit.InvocationID != "" {
+				return p.discard(ctx, conn, unit)
+			}
+			if unit.Job == "/" {
 				return nil
 			}
+			// It may start first, so look again.
+			conn.Cancel(ctx, unit.Job)
 		}
 	})
+}
+
+// discard stops a unit once it is empty. If its process died while systemd was
+// moving it, it never had one, and systemd waits for ever for it to leave.
+func (p *Placement) discard(ctx context.Context, conn *manager.Conn, unit *manager.Scope) error {
+	dir, shown := p.plan.Caller.Mount.directory(unit.ControlGroup)
+	root, err := openCgroup(dir, unit.ControlGroup)
+	defer func() { _ = root.Close() }()
+	if err != nil || !shown || unit.ControlGroup == "" {
+		return conn.Stop(ctx, unit.InvocationID)
+	}
+	if err := root.WaitEmpty(ctx); err != nil {
+		return err
+	}
+	if err := conn.Stop(ctx, unit.InvocationID); err != nil {
+		return err
+	}
+	return root.Remove()
 }

@@ -6,7 +6,6 @@ import (
 	"strconv"
 	"syscall"
 	"testing"
-	"time"
 
 	"github.com/cgrun/cgrun/internal/testhost"
 )
@@ -91,7 +90,7 @@ func TestUndelegatedControllerIsRefusedWithTheDropIn(t *testing.T) {
 func TestLimitThatTheKernelRejectsLeavesNoUnit(t *testing.T) {
 	testhost.Need(t, testhost.Controllers, testhost.Systemd)
 	p := place(t, options(t, `{"unified":{"memory.absent":"1"}}`))
-	_, _, err := tryEnrol(t, p, time.Minute)
+	_, _, err := tryEnrol(t, p)
 	wantRefusal(t, err, "memory.absent")
 	wantUnit(t, p.Unit, "LoadState=not-found")
 }

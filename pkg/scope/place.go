@@ -87,7 +87,8 @@ type plan struct {
 	// The Direct back end's parent, and the payload that it is nested in.
 	ParentDir, ParentPath, Enclosing string `json:",omitempty"`
 
-	// The Systemd back end's.
+	// The Systemd back end's. Mark tells the unit from any other of its name.
+	Mark                       string        `json:",omitempty"`
 	Socket, Description, Slice string        `json:",omitempty"`
 	User, SendSIGHUP           bool          `json:",omitempty"`
 	Properties                 []string      `json:",omitempty"`

@@ -51,16 +51,22 @@ func enrolAndWait() {
 	_, _, _ = conn.Receive()
 }
 
-// tryEnrol returns a scope, and a function that makes its supervisor exit.
-func tryEnrol(t *testing.T, p Placement, within time.Duration) (*Scope, func(), error) {
+func startEnrolling(t *testing.T, p Placement, within time.Duration) (*fdpass.Conn[enrolment, enrolled], *exec.Cmd) {
 	t.Helper()
 	conn, theirs, err := fdpass.Pair[enrolment, enrolled]()
 	check(t, err)
 	cmd := exec.CommandContext(patient(t), "/proc/self/exe")
 	cmd.Env, cmd.ExtraFiles = []string{roleVariable + "=enrol"}, []*os.File{theirs}
 	check(t, errors.Join(cmd.Start(), theirs.Close(), conn.Send(enrolment{p, within})))
+	t.Cleanup(func() { _ = errors.Join(conn.Close(), cmd.Wait()) })
+	return conn, cmd
+}
+
+// tryEnrol returns a scope, and a function that makes its supervisor exit.
+func tryEnrol(t *testing.T, p Placement) (*Scope, func(), error) {
+	t.Helper()
+	conn, cmd := startEnrolling(t, p, time.Minute)
 	exit := func() { _ = errors.Join(conn.Close(), cmd.Wait()) }
-	t.Cleanup(exit)
 	answer, files, err := conn.Receive()
 	check(t, err)
 	if answer.Refusal != nil {
@@ -76,7 +82,7 @@ func tryEnrol(t *testing.T, p Placement, within time.Duration) (*Scope, func(), 
 
 func enrol(t *testing.T, o Options) (*Scope, func()) {
 	t.Helper()
-	s, exit, err := tryEnrol(t, place(t, o), time.Minute)
+	s, exit, err := tryEnrol(t, place(t, o))
 	check(t, err)
 	return s, exit
 }
@@ -163,20 +169,54 @@ func TestUnitInUseLeavesItsHolderAlone(t *testing.T) {
 	testhost.Need(t, testhost.Systemd)
 	o := Options{Unit: t.Name()}
 	holder, _ := enrol(t, o)
-	_, _, err := tryEnrol(t, place(t, o), time.Minute)
+	_, _, err := tryEnrol(t, place(t, o))
 	wantRefusal(t, err, t.Name()+".scope is in use")
 	wantUnit(t, t.Name()+".scope", "ActiveState=active", "InvocationID="+holder.InvocationID)
 }
 
+// placeBehindSlowUnit gives a unit whose job stays queued.
+func placeBehindSlowUnit(t *testing.T) Placement {
+	t.Helper()
+	slow := t.Name() + ".service"
+	systemd(t, "systemd-run", "--no-block", "--collect", "--unit", slow, "--service-type=oneshot", "sleep", "600")
+	t.Cleanup(func() { systemd(t, "systemctl", "stop", slow) })
+	return place(t, Options{Properties: []string{"After=" + slow}})
+}
+
 func TestJobThatIsLateIsWithdrawn(t *testing.T) {
 	testhost.Need(t, testhost.Systemd, testhost.Disposable)
-	const slow = "scope-test-slow.service"
-	systemd(t, "systemd-run", "--no-block", "--collect", "--unit", slow, "--service-type=oneshot", "sleep", "600")
-	defer systemd(t, "systemctl", "stop", slow)
-	p := place(t, Options{Properties: []string{"After=" + slow}})
-	_, _, err := tryEnrol(t, p, time.Second)
-	wantRefusal(t, err, "deadline exceeded")
+	p := placeBehindSlowUnit(t)
+	conn, cmd := startEnrolling(t, p, time.Second)
+	answer, _, err := conn.Receive()
+	check(t, errors.Join(err, cmd.Wait()))
+	wantRefusal(t, answer.Refusal, "deadline exceeded")
 	wantUnit(t, p.Unit, "LoadState=not-found")
+}
+
+func TestSettleWithdrawsTheJobOfAKilledCaller(t *testing.T) {
+	testhost.Need(t, testhost.Systemd, testhost.Disposable)
+	p := placeBehindSlowUnit(t)
+	_, cmd := startEnrolling(t, p, time.Minute)
+	for ctx := patient(t); !strings.Contains(systemd(t, "systemctl", "list-jobs"), p.Unit); {
+		check(t, ctx.Err())
+	}
+	check(t, cmd.Process.Kill())
+	wantDeathBy(t, cmd, syscall.SIGKILL)
+	check(t, p.Settle(patient(t)))
+	wantUnit(t, p.Unit, "LoadState=not-found")
+}
+
+func TestCallerKilledAtAnyMomentLeavesNoUnit(t *testing.T) {
+	testhost.Need(t, testhost.Systemd, testhost.Disposable)
+	for step := range 100 {
+		p := place(t, Options{Unit: t.Name()})
+		_, cmd := startEnrolling(t, p, time.Minute)
+		time.Sleep(time.Duration(step) * 200 * time.Microsecond)
+		check(t, cmd.Process.Kill())
+		wantDeathBy(t, cmd, syscall.SIGKILL)
+		check(t, p.Settle(patient(t)))
+	}
+	wantUnit(t, t.Name()+".scope", "LoadState=not-found")
 }
 
 func TestManagerThatReexecutesIsWaitedFor(t *testing.T) {
@@ -197,7 +237,7 @@ func TestManagerThatReexecutesIsWaitedFor(t *testing.T) {
 func TestMissingDependencyIsRefused(t *testing.T) {
 	testhost.Need(t, testhost.Systemd)
 	p := place(t, Options{Properties: []string{"BindsTo=absent.service"}})
-	_, _, err := tryEnrol(t, p, time.Minute)
+	_, _, err := tryEnrol(t, p)
 	wantRefusal(t, err, "absent.service")
 	wantUnit(t, p.Unit, "LoadState=not-found")
 }

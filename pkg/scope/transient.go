@@ -13,6 +13,7 @@ func (p *Placement) transientProperties() ([]manager.Property, error) {
 		// systemd reads a PID in its own namespace; 0 is whoever is asking.
 		manager.NewProperty("PIDs", []uint32{0}),
 		manager.NewProperty("Description", p.plan.Description),
+		manager.NewProperty("Documentation", []string{p.plan.Mark}),
 		manager.NewProperty("Delegate", true),
 		manager.NewProperty("CollectMode", "inactive-or-failed"),
 		manager.NewProperty("TasksMax", infinity),
