@@ -57,7 +57,7 @@ func (l *launch) timeOptions() []option {
 	stopSignal.complete = cobra.FixedCompletions([]string{"TERM", "INT", "HUP", "QUIT", "KILL", "USR1", "USR2"}, cobra.ShellCompDirectiveNoFileComp)
 	return []option{
 		duration("timeout", "stop the run after this long; 0 is never", &s.Timeout, limit),
-		duration("outer-timeout", "return by then, whatever happens (default: the timeout, the waits below and 2s)", &s.OuterTimeout, limit),
+		duration("outer-timeout", "return by then, using force in the last second (default: the timeout, the waits below and 2s)", &s.OuterTimeout, limit),
 		duration("idle-timeout", "stop the run after this long without output", &s.IdleTimeout, limit),
 		duration("cpu-time", "stop the run once all its processes have used this much CPU", &s.CPUTime, limit),
 		stopSignal.withStandard("SIGTERM"),

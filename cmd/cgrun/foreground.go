@@ -2,6 +2,7 @@ package main
 
 import (
 	"context"
+	"errors"
 	"os"
 	"os/signal"
 	"runtime"
@@ -99,12 +100,13 @@ func (l *launch) holdSignals(giveUp func()) (end func() []os.Signal) {
 // that ask a job to end.
 func forLeader(sig os.Signal) bool { return sig == syscall.SIGUSR1 || sig == syscall.SIGUSR2 }
 
-// forward drops errors: they mean that the command has just ended.
+// forward takes a signal to end the job as a stop once the command's leader is
+// gone: under --wait-all, nothing else would let Ctrl-C end the wait.
 func forward(p *runner.Process, sig os.Signal) {
 	if number, _ := sig.(syscall.Signal); forLeader(sig) {
 		_ = p.SignalLeader(number)
-	} else {
-		_ = p.Signal(number)
+	} else if errors.Is(p.Signal(number), os.ErrProcessDone) {
+		p.Stop()
 	}
 }
 

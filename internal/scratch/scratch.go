@@ -3,12 +3,14 @@
 package scratch
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io"
 	"os"
 	"path/filepath"
 	"strconv"
+	"time"
 
 	"golang.org/x/sys/unix"
 )
@@ -44,11 +46,14 @@ func Make(path string, uid, gid int) (*os.File, error) {
 
 // Remove deletes the directory at path and what it holds. It follows no link
 // at or below path, and stops at a mount point. A missing path is no error.
-func Remove(path string) error {
+func Remove(path string) error { return RemoveBy(time.Time{}, path) }
+
+// RemoveBy is Remove that gives up at a deadline, unless that is zero.
+func RemoveBy(deadline time.Time, path string) error {
 	parent, err := os.OpenFile(filepath.Dir(path), unix.O_PATH|unix.O_DIRECTORY, 0)
 	if err == nil {
 		defer parent.Close()
-		err = RemoveAt(parent, filepath.Base(path))
+		err = removal{deadline}.remove(int(parent.Fd()), filepath.Base(path), 0)
 	}
 	if err != nil && !errors.Is(err, os.ErrNotExist) {
 		return fmt.Errorf("remove %s: %w", path, err)
@@ -56,13 +61,17 @@ func Remove(path string) error {
 	return nil
 }
 
-// RemoveAt is Remove for a name in a directory that is already open.
-func RemoveAt(parent *os.File, name string) error { return remove(int(parent.Fd()), name, 0) }
+type removal struct{ deadline time.Time }
 
-func remove(parent int, name string, depth int) error {
+var errLate = errors.New("the time ran out")
+
+func (r removal) remove(parent int, name string, depth int) error {
+	if !r.deadline.IsZero() && time.Now().After(r.deadline) {
+		return errLate
+	}
 	err := unix.Unlinkat(parent, name, 0)
 	if errors.Is(err, unix.EISDIR) {
-		if err = empty(parent, name, depth); err == nil {
+		if err = r.empty(parent, name, depth); err == nil {
 			err = unix.Unlinkat(parent, name, unix.AT_REMOVEDIR)
 		}
 	}
@@ -72,7 +81,7 @@ func remove(parent int, name string, depth int) error {
 	return err
 }
 
-func empty(parent int, name string, depth int) error {
+func (r removal) empty(parent int, name string, depth int) error {
 	if depth == maxDepth {
 		return fmt.Errorf("more than %d levels of directories", maxDepth)
 	}
@@ -104,9 +113,11 @@ func empty(parent int, name string, depth int) error {
 	for {
 		names, err := dir.Readdirnames(1024)
 		for _, child := range names {
-			if err := remove(fd, child, depth+1); first == nil {
-				first = err
+			err := r.remove(fd, child, depth+1)
+			if errors.Is(err, errLate) {
+				return err
 			}
+			first = cmp.Or(first, err)
 		}
 		if errors.Is(err, io.EOF) {
 			return first

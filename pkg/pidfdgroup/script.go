@@ -7,6 +7,7 @@ import (
 	"math"
 	"runtime"
 	"slices"
+	"strconv"
 	"strings"
 	"unsafe"
 
@@ -171,7 +172,7 @@ func (s *script) placeFiles(c *Command) {
 		s.add("copy a descriptor", unix.SYS_DUP3, c.Files[target].Fd(), uintptr(next), 0)
 	}
 	for i, target := range targets {
-		s.add("place a descriptor", unix.SYS_DUP3, uintptr(parked[i]), uintptr(target), 0)
+		s.add("pass on descriptor "+strconv.Itoa(target)+", which is over the limit on open files", unix.SYS_DUP3, uintptr(parked[i]), uintptr(target), 0)
 	}
 	// Close-on-exec is not enough: a waiting gate would hold its owner's end of
 	// the socket, and never see end of file.

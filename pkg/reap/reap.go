@@ -1,6 +1,7 @@
 // Package reap makes this process a subreaper: every descendant whose parent
-// dies becomes its child, an orphan, wherever else it has moved. Once it has no
-// child left, it has no descendant either.
+// dies becomes its child, an orphan, in whichever group or cgroup it is. Once it
+// has no child left, it has no descendant either, but for one that entered a PID
+// namespace made elsewhere: the kernel gives that to the namespace's own init.
 //
 // Call Start, then Reap whenever Wake fires, or leave that to Run. Each orphan
 // is signalled and reaped through a pidfd of its own, which the kernel has just

@@ -3,6 +3,8 @@ package runner
 import (
 	"sync"
 	"time"
+
+	"github.com/cgrun/cgrun/internal/units"
 )
 
 const (
@@ -15,6 +17,8 @@ const (
 	// forceTime is how long before the outer deadline the controller gives up
 	// on the supervisor.
 	forceTime = time.Second
+	// moment is enough for a step that has nothing to wait for.
+	moment = 100 * time.Millisecond
 )
 
 // teardownTime is how long a teardown may take before the controller returns.
@@ -31,13 +35,14 @@ func (s *Spec) outerTimeout() time.Duration {
 // A bound is a time to return by, and an earlier one to start forcing.
 type bound struct{ force, end time.Time }
 
-// boundIn returns no bound for a duration of zero.
-func boundIn(d time.Duration) bound {
-	if d == 0 {
+// boundIn returns no bound for a duration of zero. Forcing never begins in the
+// first half of the time that is left after timeout, the command's own.
+func boundIn(d, timeout time.Duration) bound {
+	if d <= 0 {
 		return bound{}
 	}
 	end := time.Now().Add(d)
-	return bound{force: end.Add(-min(forceTime, d/2)), end: end}
+	return bound{force: end.Add(-min(forceTime, max(d-timeout, 0)/2)), end: end}
 }
 
 func (b bound) earlier(other bound) bound {
@@ -73,15 +78,15 @@ func (c *clock) change(edit func()) {
 
 // shorten brings the deadline to within d from now. It never extends it.
 func (c *clock) shorten(d time.Duration) {
-	c.change(func() { c.outer = c.outer.earlier(boundIn(d)) })
+	c.change(func() { c.outer = c.outer.earlier(boundIn(d, 0)) })
 }
 
 // stop is shorten for a request to stop, which also ends a launch that hangs.
 func (c *clock) stop(teardown time.Duration) {
 	c.change(func() {
-		c.outer = c.outer.earlier(boundIn(teardown))
+		c.outer = c.outer.earlier(boundIn(teardown, 0))
 		if !c.launch.end.IsZero() {
-			c.launch = c.launch.earlier(boundIn(stoppedLaunch + forceTime))
+			c.launch = c.launch.earlier(boundIn(stoppedLaunch+forceTime, 0))
 		}
 	})
 }
@@ -89,9 +94,18 @@ func (c *clock) stop(teardown time.Duration) {
 // allow returns as much of d as the deadline leaves. A controller that was
 // suspended past it still needs a moment to look.
 func (c *clock) allow(d time.Duration) time.Duration {
-	const moment = 100 * time.Millisecond
 	if end := c.current().end; !end.IsZero() {
 		return min(d, max(time.Until(end)-2*moment, moment))
 	}
 	return d
+}
+
+// lastMoment is when to give up on storing the report and removing scratch. If
+// a slow reader or a suspension took the controller past the deadline, or there
+// is none, that is d from now.
+func (c *clock) lastMoment(d time.Duration) time.Time {
+	if time.Now().Before(c.current().end) {
+		d = c.allow(units.Forever)
+	}
+	return time.Now().Add(d)
 }

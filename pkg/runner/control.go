@@ -134,15 +134,35 @@ func (p *Process) conclude(supervised bool) {
 	cleanup := p.result.Cleanup
 	teardown.Place(&cleanup.Cgroup, p.scope)
 	p.stopSampler()
-	if cleanup.Cgroup.State == report.Empty {
+	if teardown.Vacant(teardown.ProbeCgroup(p.root())) {
 		p.removeScope()
 	}
 	if p.sandbox != nil {
 		p.sandbox.finish(&p.result.Report)
 	}
+	cancelDraft := p.draftSoon(supervised)
 	cleanup.CaptureAbandoned = p.streams.finish(p.result.Outcome, time.Now().Add(p.clock.allow(forceTime)))
+	cancelDraft()
 	cleanup.Verdict = record.Verdict(cleanup, supervised)
 	p.streams.fill(p.result)
+}
+
+// draftSoon stores the report as a lost controller's if the output keeps this
+// one waiting for a reader. The supervisor can no longer cover for it.
+func (p *Process) draftSoon(supervised bool) (cancel func()) {
+	const soon = 100 * time.Millisecond
+	draft, cleanup := p.result.Report, *p.result.Cleanup
+	draft.Cleanup, cleanup.ControllerLost, cleanup.Verdict = &cleanup, true, record.Verdict(&cleanup, supervised)
+	stored := make(chan struct{})
+	timer := time.AfterFunc(soon, func() {
+		defer close(stored)
+		p.destination.Draft(&draft)
+	})
+	return func() {
+		if !timer.Stop() {
+			<-stored
+		}
+	}
 }
 
 // refuse clears away a launch in which nothing has run.
@@ -187,14 +207,12 @@ func (p *Process) within(d time.Duration) (context.Context, context.CancelFunc) 
 }
 
 func (p *Process) store() {
-	p.destination.Store(&p.result.Report)
+	p.destination.Store(&p.result.Report, p.clock.lastMoment(p.spec.teardownTime()))
 	p.close()
 }
 
 func (p *Process) close() {
-	if p.stopReaping != nil {
-		p.stopReaping()
-	}
+	p.orphanage.close()
 	if p.streams != nil {
 		p.streams.close()
 	}

@@ -18,14 +18,11 @@ import (
 // another reaper, so that layer can no longer be read.
 func (p *Process) force(cause error) {
 	r := &p.result.Report
-	var roster teardown.Roster
 	if p.scope != nil {
 		// systemd removes the counters as soon as the scope is empty.
 		r.Usage = p.scope.Payload.Usage()
 		members, _ := p.scope.Payload.PIDs()
-		roster.Add(slices.DeleteFunc(members, func(pid int) bool {
-			return slices.ContainsFunc(p.groups, func(group pidfdgroup.Group) bool { return group.PID == pid })
-		}), unix.SIGKILL)
+		p.doom(members)
 	}
 	how := p.sweep()
 	r.Usage.WallSeconds = new(time.Since(r.StartedAt).Seconds())
@@ -39,11 +36,20 @@ func (p *Process) force(cause error) {
 		Reaper: report.Layer{State: report.Unknown, Error: "only the supervisor can read it"},
 		Cgroup: report.Cgroup{Layer: teardown.ProbeCgroup(p.root())},
 	}
-	var survivors []int
+	survivors := p.orphanage.living()
 	if !teardown.Vacant(r.Cleanup.Cgroup.Layer) {
-		survivors, _ = p.scope.Root.PIDs()
+		members, _ := p.scope.Root.PIDs()
+		survivors = append(survivors, members...)
 	}
-	roster.Into(r.Cleanup, survivors)
+	p.roster.Into(r.Cleanup, survivors)
+}
+
+// doom names what is about to be killed, but for the leaders and their parent,
+// which may be a sandbox's init.
+func (p *Process) doom(pids []int) {
+	p.roster.Add(slices.DeleteFunc(slices.Clone(pids), func(pid int) bool {
+		return slices.ContainsFunc(p.groups, func(group pidfdgroup.Group) bool { return pid == group.PID || pid == group.Parent })
+	}), unix.SIGKILL)
 }
 
 // sweep kills the groups, the scope and the supervisor until they are empty or
@@ -53,7 +59,7 @@ func (p *Process) sweep() string {
 	defer cancel()
 	p.killAll()
 	how := p.link.obituary(ctx)
-	// The dead are another process's to reap now, and no event tells of that.
+	// The dead may be another process's to reap now, and no event tells of that.
 	for pause := time.Millisecond; !p.swept() && ctx.Err() == nil; pause = min(2*pause, 50*time.Millisecond) {
 		select {
 		case <-ctx.Done():
@@ -74,10 +80,19 @@ func (p *Process) killAll() {
 	if p.scope != nil {
 		_ = p.scope.Root.Kill()
 	}
+	// These left the scope. Any others are dying already, and have their names.
+	if teardown.Vacant(teardown.ProbeCgroup(p.root())) {
+		orphans := p.orphanage.living()
+		p.doom(orphans)
+		for _, pid := range orphans {
+			_ = p.orphanage.reaper.Signal(pid, unix.SIGKILL)
+		}
+	}
 }
 
 func (p *Process) swept() bool {
-	return teardown.Vacant(teardown.ProbeCgroup(p.root())) && teardown.GroupsVacant(teardown.ProbeGroups(&p.owner, p.groups))
+	return len(p.orphanage.living()) == 0 && teardown.Vacant(teardown.ProbeCgroup(p.root())) &&
+		teardown.GroupsVacant(teardown.ProbeGroups(&p.owner, p.groups))
 }
 
 // root is the whole scope, or nil if the cgroup layer is waived.

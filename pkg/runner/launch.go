@@ -11,7 +11,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/cgrun/cgrun/internal/fdpass"
-	"github.com/cgrun/cgrun/pkg/reap"
+	"github.com/cgrun/cgrun/pkg/report"
 	"github.com/cgrun/cgrun/pkg/runner/internal/protocol"
 	"github.com/cgrun/cgrun/pkg/scope"
 )
@@ -33,17 +33,11 @@ func (p *Process) launch() (err error) {
 	if p.streams, err = openStreams(p.spec, p); err != nil {
 		return err
 	}
-	if p.placement != nil && p.placement.Backend == scope.Direct {
-		if p.scope, err = p.placement.Create(); err != nil {
-			p.placement = nil
-			if err := p.unlessWaived(err); err != nil {
-				return err
-			}
-		}
+	if err := p.createScope(); err != nil {
+		return err
 	}
-	var reaper *reap.Reaper
 	if p.spec.Subreaper {
-		if reaper, err = reap.Start(); err != nil {
+		if p.orphanage, err = openOrphanage(); err != nil {
 			return err
 		}
 	}
@@ -53,29 +47,27 @@ func (p *Process) launch() (err error) {
 	if p.scope != nil && (errors.Is(err, unix.ENOSYS) || errors.Is(err, unix.EPERM) || errors.Is(err, errLostEarly)) {
 		err = p.startSupervisor(false)
 	}
-	if reaper != nil {
-		p.startReaping(reaper)
-	}
 	if err != nil {
 		return err
 	}
+	p.orphanage.tend(p.link.pid)
 	return p.adoptGroups()
 }
 
-// startReaping signals nothing: an orphan here need not be the run's.
-func (p *Process) startReaping(reaper *reap.Reaper) {
-	if p.link != nil {
-		// At worst the reaper takes the status, which only explains a loss.
-		_ = reaper.Spare(p.link.pid)
+// createScope makes the tree, where systemd does not.
+func (p *Process) createScope() (err error) {
+	if p.placement == nil || p.placement.Backend != scope.Direct {
+		return nil
 	}
-	ctx, cancel := context.WithCancel(context.Background())
-	done := make(chan error)
-	go func() { done <- reaper.Run(ctx) }()
-	p.stopReaping = func() {
-		cancel()
-		<-done
-		_ = reaper.Close()
+	if p.scope, err = p.placement.Create(); err != nil {
+		p.placement = nil
+		return p.unlessWaived(err)
 	}
+	// Go starts a process by vfork, which would wait in the kernel for the thaw.
+	if frozen, _ := p.scope.Root.Frozen(); frozen {
+		return &report.Error{Cause: "the cgroup above " + p.scope.Root.Path() + " is frozen", Remedy: "thaw it, or choose another --cgroup-parent"}
+	}
+	return nil
 }
 
 var errLostEarly = errors.New("the supervisor was lost before the command started")
@@ -174,7 +166,9 @@ func (p *Process) release() {
 	if p.spec.Timeout > 0 {
 		p.deadline = time.Now().Add(p.spec.Timeout)
 	}
-	p.clock.shorten(p.spec.outerTimeout())
+	if p.spec.OuterTimeout == 0 {
+		p.clock.shorten(p.spec.outerTimeout())
+	}
 	p.clock.change(func() { p.clock.launch = bound{} })
 	// A supervisor that does not get this is found out by what it does not say.
 	_ = p.link.conn.SendBy(time.Now(), protocol.Request{Release: true})

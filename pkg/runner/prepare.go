@@ -25,8 +25,8 @@ func newProcess(given *Spec) *Process {
 		paused: make(chan struct{}, 1), stopAsked: make(chan struct{}), done: make(chan struct{}),
 	}
 	p.owner.AllowUnsupported = spec.AllowMissing.Groups
-	p.clock.launch = boundIn(launchTimeout).earlier(boundIn(max(spec.outerTimeout(), 0)))
-	p.clock.outer = boundIn(max(spec.OuterTimeout, 0))
+	p.clock.launch = boundIn(launchTimeout, 0).earlier(boundIn(spec.outerTimeout(), spec.Timeout))
+	p.clock.outer = boundIn(spec.OuterTimeout, spec.Timeout)
 	p.describe()
 	return p
 }

@@ -17,6 +17,7 @@ import (
 	"github.com/cgrun/cgrun/pkg/runner/internal/protocol"
 	"github.com/cgrun/cgrun/pkg/runner/internal/record"
 	"github.com/cgrun/cgrun/pkg/runner/internal/supervisor"
+	"github.com/cgrun/cgrun/pkg/runner/internal/teardown"
 	"github.com/cgrun/cgrun/pkg/scope"
 )
 
@@ -97,8 +98,9 @@ type Process struct {
 	sandbox     *sandbox
 	sampling    *sampling
 	clock       clock
-	// stopReaping is set if the Spec asks for a subreaper.
-	stopReaping func()
+	orphanage   *orphanage
+	// roster has what the controller killed in place of the supervisor.
+	roster teardown.Roster
 	// deadline is when the Timeout runs out, if ever. It is set at release.
 	deadline time.Time
 
@@ -155,7 +157,8 @@ func (p *Process) sendStop() {
 	}
 }
 
-// Signal sends sig to the main command's process group.
+// Signal sends sig to the main command's process group. If its leader had ended
+// already, the other members still get it, and the error is os.ErrProcessDone.
 func (p *Process) Signal(sig syscall.Signal) error {
 	return p.withMain(func(main pidfdgroup.Group) error {
 		err := p.owner.Signal(main, sig)
@@ -178,7 +181,8 @@ func (p *Process) Signal(sig syscall.Signal) error {
 	})
 }
 
-// SignalLeader sends sig to the main command's first process alone.
+// SignalLeader sends sig to the main command's first process alone. Once that
+// has ended, the error is os.ErrProcessDone.
 func (p *Process) SignalLeader(sig syscall.Signal) error {
 	return p.withMain(func(main pidfdgroup.Group) error { return p.owner.SignalLeader(main, sig) })
 }
@@ -189,7 +193,11 @@ func (p *Process) withMain(op func(pidfdgroup.Group) error) error {
 	if p.over {
 		return os.ErrProcessDone
 	}
-	return op(p.groups[0])
+	lived := teardown.LeaderLives(&p.owner, p.groups[0])
+	if err := op(p.groups[0]); lived {
+		return err
+	}
+	return os.ErrProcessDone
 }
 
 // payload is nil if the cgroup layer is waived.

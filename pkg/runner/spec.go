@@ -91,8 +91,9 @@ type Spec struct {
 	Scratch bool
 	// Subreaper is for a program that exists for this one run, as the cgrun
 	// command does. While the run lasts, it adopts and reaps every orphan, so
-	// it can be a container's PID 1, and needs no init to reap for it if the
-	// supervisor is lost. It must start no other process meanwhile.
+	// it can be a container's PID 1. If the supervisor is lost, it also kills
+	// them, provided that they can only be the run's. It must start no other
+	// process meanwhile.
 	Subreaper bool
 	// Sampler, if set, reports usage while the run lasts.
 	Sampler *Sampler

@@ -138,10 +138,10 @@ type Scope struct {
 
 // Destination is where the report goes, and what goes once it is there.
 type Destination struct {
-	// File is the report's file. If that is a regular one, Dir and Name say
-	// where it was.
-	File, Dir File
-	Name      fdpass.String
-	History   *report.History
-	Scratch   fdpass.String
+	// File is the report's file, which was opened at Path.
+	File    File
+	Regular bool
+	Path    fdpass.String
+	History *report.History
+	Scratch fdpass.String
 }

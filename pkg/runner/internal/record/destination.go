@@ -24,7 +24,7 @@ type Destination struct {
 func (d *Destination) Export(files *protocol.Files) protocol.Destination {
 	sent := protocol.Destination{History: d.History, Scratch: fdpass.String(d.Scratch)}
 	if d.File != nil {
-		sent.File, sent.Dir, sent.Name = files.Add(d.File.file), files.Add(d.File.dir), fdpass.String(d.File.name)
+		sent.File, sent.Regular, sent.Path = files.Add(d.File.file), d.File.regular, fdpass.String(d.File.path)
 	}
 	return sent
 }
@@ -33,14 +33,15 @@ func (d *Destination) Export(files *protocol.Files) protocol.Destination {
 func Import(sent protocol.Destination, files *protocol.Files) Destination {
 	d := Destination{History: sent.History, Scratch: string(sent.Scratch)}
 	if file := files.Take(sent.File); file != nil {
-		d.File = &File{file: file, dir: files.Take(sent.Dir), name: string(sent.Name)}
+		d.File = &File{file: file, regular: sent.Regular, path: string(sent.Path)}
 	}
 	return d
 }
 
 // Store writes the final report and then, if its verdict is clean, removes the
-// scratch directory. What fails is added to the report's warnings.
-func (d *Destination) Store(r *report.Report) {
+// scratch directory. What fails, or is not done by the deadline, is added to the
+// report's warnings.
+func (d *Destination) Store(r *report.Report, deadline time.Time) {
 	remove := r.Cleanup != nil && r.Cleanup.Verdict == report.Clean
 	if r.Cleanup == nil && d.Scratch != "" {
 		// Nothing ran, so the directory is empty, if it was made at all.
@@ -53,33 +54,33 @@ func (d *Destination) Store(r *report.Report) {
 	r.EndedAt = time.Now()
 	defer journal.Send(r)
 
-	stored := d.write(r, true)
+	stored := d.write(r, deadline)
 	if r.Scratch == nil || r.Scratch.Kept {
 		return
 	}
 	if stored {
-		err := scratch.Remove(d.Scratch)
+		err := scratch.RemoveBy(deadline, d.Scratch)
 		if err == nil {
 			return
 		}
 		r.Warnings = append(r.Warnings, fmt.Sprintf("cannot %v", err))
 	}
 	r.Scratch.Kept = true
-	d.write(r, false)
+	d.write(r, time.Time{})
 }
 
 // Draft writes a report that the controller will replace, if it ever resumes.
 func (d *Destination) Draft(r *report.Report) {
 	r.EndedAt = time.Now()
-	d.write(r, false)
+	d.write(r, time.Time{})
 }
 
 // write reports whether the file, if there is one, has the report. A pipe or a
-// terminal cannot be rewritten, so gets it only if streams is set.
-func (d *Destination) write(r *report.Report, streams bool) bool {
+// terminal cannot be rewritten, so gets only the one write that has a deadline.
+func (d *Destination) write(r *report.Report, deadline time.Time) bool {
 	var err error
-	if d.File != nil && (streams || d.File.dir != nil) {
-		if err = d.File.write(r); err != nil && streams {
+	if final := !deadline.IsZero(); d.File != nil && (final || d.File.regular) {
+		if err = d.File.write(r, deadline); err != nil && final {
 			r.Warnings = append(r.Warnings, err.Error())
 		}
 	}
@@ -93,6 +94,6 @@ func (d *Destination) write(r *report.Report, streams bool) bool {
 // Close releases the file.
 func (d *Destination) Close() {
 	if d.File != nil {
-		d.File.close()
+		_ = d.File.file.Close()
 	}
 }

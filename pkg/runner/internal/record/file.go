@@ -17,15 +17,19 @@ import (
 	"github.com/cgrun/cgrun/pkg/report"
 )
 
-// streamTimeout bounds a write to a pipe or terminal that nobody reads.
-const streamTimeout = time.Second
+const (
+	// streamTimeout bounds a write to a pipe or terminal that nobody reads.
+	streamTimeout = time.Second
+	createFlags   = unix.O_WRONLY | unix.O_CREAT | unix.O_NONBLOCK | unix.O_NOCTTY | unix.O_CLOEXEC
+)
 
 // File is the report's file, opened before anything starts.
 type File struct {
 	file *os.File
-	// dir is nil unless the file is a regular one, with the name in dir.
-	dir  *os.File
-	name string
+	// regular means that it can be rewritten, and that path is absolute and has
+	// no link in it.
+	regular bool
+	path    string
 }
 
 // OpenFile creates or empties the file at path, so that an earlier report
@@ -55,21 +59,21 @@ func openFile(path string) (*File, error) {
 		if err != nil {
 			return nil, err
 		}
-		return &File{file: os.NewFile(uintptr(dup), path), name: path}, nil
+		return &File{file: os.NewFile(uintptr(dup), path), path: path}, nil
 	}
-	if info, err := os.Stat(path); err == nil && !info.Mode().IsRegular() {
-		file, err := os.OpenFile(path, os.O_WRONLY|unix.O_NONBLOCK|unix.O_NOCTTY, 0)
-		return &File{file: file, name: path}, err
-	}
-	parent, name := filepath.Split(path)
-	dir, err := os.OpenFile(parent+".", unix.O_PATH|unix.O_DIRECTORY, 0)
+	// An earlier command may have left a link here, to a file it could not write.
+	// O_TRUNC does nothing to a device or a FIFO.
+	file, err := os.OpenFile(path, createFlags|unix.O_TRUNC|unix.O_NOFOLLOW, 0o666)
 	if err != nil {
 		return nil, err
 	}
-	// An earlier command may have left a link here, to a file it could not write.
-	f := &File{dir: dir, name: name}
-	if f.file, err = f.create(unix.O_TRUNC | unix.O_NOFOLLOW); err != nil {
-		_ = dir.Close()
+	f := &File{file: file, path: path}
+	info, err := file.Stat()
+	if f.regular = err == nil && info.Mode().IsRegular(); f.regular {
+		f.path, err = os.Readlink(fmt.Sprint("/proc/self/fd/", file.Fd()))
+	}
+	if err != nil {
+		_ = file.Close()
 		return nil, err
 	}
 	return f, nil
@@ -87,15 +91,7 @@ func ownDescriptor(path string) (uintptr, bool) {
 	return uintptr(fd), ok && err == nil
 }
 
-func (f *File) create(flags int) (*os.File, error) {
-	fd, err := unix.Openat(int(f.dir.Fd()), f.name, flags|unix.O_WRONLY|unix.O_CREAT|unix.O_NONBLOCK|unix.O_CLOEXEC, 0o666)
-	if err != nil {
-		return nil, err
-	}
-	return os.NewFile(uintptr(fd), f.name), nil
-}
-
-func (f *File) write(r *report.Report) error {
+func (f *File) write(r *report.Report, deadline time.Time) error {
 	var data bytes.Buffer
 	encoder := json.NewEncoder(&data)
 	encoder.SetEscapeHTML(false)
@@ -103,20 +99,20 @@ func (f *File) write(r *report.Report) error {
 	err := encoder.Encode(r)
 	switch {
 	case err != nil:
-	case f.dir == nil:
-		err = f.stream(data.Bytes())
+	case !f.regular:
+		err = f.stream(data.Bytes(), deadline)
 	default:
 		err = f.rewrite(data.Bytes())
 	}
 	if err != nil {
-		return fmt.Errorf("cannot write the report to %q: %w", f.name, err)
+		return fmt.Errorf("cannot write the report to %q: %w", f.path, err)
 	}
 	return nil
 }
 
 // stream writes from a goroutine, since the descriptor may be a blocking one
 // that is shared with other processes.
-func (f *File) stream(data []byte) error {
+func (f *File) stream(data []byte, deadline time.Time) error {
 	const chunk = 32 << 10
 	written := make(chan error, 1)
 	for part := range slices.Chunk(data, chunk) {
@@ -129,29 +125,25 @@ func (f *File) stream(data []byte) error {
 			if err != nil {
 				return err
 			}
-		case <-time.After(streamTimeout):
+		case <-time.After(min(streamTimeout, time.Until(deadline))):
 			return os.ErrDeadlineExceeded
 		}
 	}
 	return nil
 }
 
-// rewrite writes in place, which keeps the file's owner and mode. If the
-// command removed or replaced the file, the report takes the name back.
+// rewrite writes in place, which keeps the file's owner and mode.
 func (f *File) rewrite(data []byte) error {
-	var held, named unix.Stat_t
-	if err := unix.Fstat(int(f.file.Fd()), &held); err != nil {
+	held, err := f.file.Stat()
+	if err != nil {
 		return err
 	}
-	err := unix.Fstatat(int(f.dir.Fd()), f.name, &named, unix.AT_SYMLINK_NOFOLLOW)
-	if errors.Is(err, unix.ENOENT) || err == nil && (named.Dev != held.Dev || named.Ino != held.Ino) {
-		_ = unix.Unlinkat(int(f.dir.Fd()), f.name, 0)
-		file, err := f.create(unix.O_EXCL)
-		if err != nil {
+	// After a change of user the path may be out of sight, and the file is not.
+	named, err := os.Lstat(f.path)
+	if err == nil && !os.SameFile(held, named) || err != nil && !errors.Is(err, os.ErrPermission) {
+		if err := f.reclaim(); err != nil {
 			return err
 		}
-		_ = f.file.Close()
-		f.file = file
 	}
 	if _, err := f.file.WriteAt(data, 0); err != nil {
 		return err
@@ -159,9 +151,22 @@ func (f *File) rewrite(data []byte) error {
 	return f.file.Truncate(int64(len(data)))
 }
 
-func (f *File) close() {
-	_ = f.file.Close()
-	if f.dir != nil {
-		_ = f.dir.Close()
+// reclaim takes the path back from a command that removed or replaced the file
+// or its directory. It follows no link, since the command may have made it.
+func (f *File) reclaim() error {
+	dir, err := unix.Openat2(unix.AT_FDCWD, filepath.Dir(f.path), &unix.OpenHow{
+		Flags: unix.O_PATH | unix.O_DIRECTORY | unix.O_CLOEXEC, Resolve: unix.RESOLVE_NO_SYMLINKS,
+	})
+	if err != nil {
+		return fmt.Errorf("its directory is gone: %w", err)
 	}
+	defer unix.Close(dir)
+	_ = unix.Unlinkat(dir, filepath.Base(f.path), 0)
+	fd, err := unix.Openat(dir, filepath.Base(f.path), createFlags|unix.O_EXCL, 0o666)
+	if err != nil {
+		return err
+	}
+	_ = f.file.Close()
+	f.file = os.NewFile(uintptr(fd), f.path)
+	return nil
 }

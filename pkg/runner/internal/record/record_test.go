@@ -8,6 +8,7 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
+	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -85,12 +86,15 @@ func TestReportSurvivesTheCommand(t *testing.T) {
 		"filled":   func(path string) error { return os.WriteFile(path, make([]byte, 1<<16), 0) },
 		"removed":  os.Remove,
 		"replaced": func(path string) error { return errors.Join(os.Remove(path), os.WriteFile(path, []byte("{}"), 0o600)) },
-		"linked":   func(path string) error { return errors.Join(os.Remove(path), os.Symlink(other, path)) },
+		"remade with its directory": func(path string) error {
+			return errors.Join(os.RemoveAll(filepath.Dir(path)), os.Mkdir(filepath.Dir(path), 0o700), os.WriteFile(path, []byte("{}"), 0o600))
+		},
+		"linked": func(path string) error { return errors.Join(os.Remove(path), os.Symlink(other, path)) },
 	} {
 		path := filepath.Join(t.TempDir(), "report.json")
 		d, r := open(t, path)
 		must(t, meddle(path))
-		d.Store(r)
+		d.Store(r, time.Now().Add(time.Minute))
 		data, err := os.ReadFile(path)
 		var got report.Report
 		if err := errors.Join(err, json.Unmarshal(data, &got)); err != nil || got.ID != "mine" || got.Scratch.Kept {
@@ -100,10 +104,18 @@ func TestReportSurvivesTheCommand(t *testing.T) {
 			t.Errorf("%s: scratch is left", name)
 		}
 	}
-	link := filepath.Join(t.TempDir(), "link")
-	must(t, os.Symlink(other, link))
-	if _, err := record.OpenFile(link); err == nil || !strings.Contains(err.Error(), "symbolic link") {
-		t.Errorf("opening a link gave %v", err)
+	for _, target := range []string{other, os.DevNull} {
+		link := filepath.Join(t.TempDir(), "link")
+		must(t, os.Symlink(target, link))
+		if _, err := record.OpenFile(link); err == nil || !strings.Contains(err.Error(), "symbolic link") {
+			t.Errorf("opening a link to %s gave %v", target, err)
+		}
+	}
+	dir := t.TempDir()
+	d, r := open(t, dir+"/other")
+	must(t, errors.Join(os.RemoveAll(dir), os.Symlink(filepath.Dir(other), dir)))
+	if d.Store(r, time.Now().Add(time.Minute)); len(r.Warnings) != 1 {
+		t.Errorf("with a link in place of the directory: %q", r.Warnings)
 	}
 	if data, _ := os.ReadFile(other); string(data) != "precious" {
 		t.Errorf("the link's target now holds %q", data)
@@ -122,9 +134,21 @@ func TestScratchStaysUnlessTheReportIsStored(t *testing.T) {
 
 	for _, path := range []string{"/dev/full", fmt.Sprint("/dev/fd/", w.Fd())} {
 		d, r := open(t, path)
-		d.Store(r)
+		d.Store(r, time.Now().Add(time.Minute))
 		if _, err := os.Stat(d.Scratch); err != nil || !r.Scratch.Kept || len(r.Warnings) != 1 || !strings.Contains(r.Warnings[0], path) {
 			t.Errorf("%s: %v, %+v, %q", path, err, r.Scratch, r.Warnings)
 		}
+	}
+}
+
+func TestScratchThatTakesTooLongIsKeptAndReported(t *testing.T) {
+	path := filepath.Join(t.TempDir(), "report.json")
+	d, r := open(t, path)
+	d.Store(r, time.Now().Add(-time.Second))
+	data, err := os.ReadFile(path)
+	var got report.Report
+	must(t, errors.Join(err, json.Unmarshal(data, &got)))
+	if _, err := os.Stat(d.Scratch); err != nil || !got.Scratch.Kept || len(got.Warnings) != 1 {
+		t.Errorf("%v: %s", err, data)
 	}
 }

@@ -25,8 +25,12 @@ import (
 	"github.com/cgrun/cgrun/pkg/scope"
 )
 
-// ackTimeout bounds the wait for a controller that may be suspended.
-const ackTimeout = 2 * time.Second
+const (
+	// ackTimeout bounds the wait for a controller that may be suspended.
+	ackTimeout = 2 * time.Second
+	// storeTimeout bounds the removal of scratch, for which nobody is waiting.
+	storeTimeout = time.Minute
+)
 
 type supervisor struct {
 	conn        *fdpass.Conn[protocol.Event, protocol.Request]
@@ -171,21 +175,26 @@ func (s *supervisor) deliver(final *protocol.Final) {
 
 // cover does the controller's part, unless that says it will.
 func (s *supervisor) cover(r *report.Report) {
+	lost := false
 	select {
 	case <-s.acked:
-	case <-time.After(ackTimeout):
-		s.coverSandbox(r)
-		s.destination.Draft(r)
+		return
 	case <-s.eof:
-		s.coverSandbox(r)
-		// systemd removes a scope by itself, once this process has left.
-		if s.scope != nil && s.plan.Enrol == nil {
-			ctx, cancel := context.WithTimeout(context.Background(), time.Second)
-			defer cancel()
-			if err := errors.Join(s.scope.Leave(), s.scope.Remove(ctx)); err != nil {
-				r.Warnings = append(r.Warnings, err.Error())
-			}
+		lost = true
+	case <-time.After(ackTimeout):
+	}
+	s.coverSandbox(r)
+	// systemd removes a scope by itself, once this process has left.
+	if s.scope != nil && s.plan.Enrol == nil {
+		ctx, cancel := context.WithTimeout(context.Background(), time.Second)
+		defer cancel()
+		if err := errors.Join(s.scope.Leave(), s.scope.Remove(ctx)); err != nil {
+			r.Warnings = append(r.Warnings, err.Error())
 		}
-		s.destination.Store(r)
+	}
+	if lost {
+		s.destination.Store(r, time.Now().Add(storeTimeout))
+	} else {
+		s.destination.Draft(r)
 	}
 }

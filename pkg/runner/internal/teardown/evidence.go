@@ -1,6 +1,7 @@
 package teardown
 
 import (
+	"context"
 	"errors"
 	"slices"
 
@@ -32,6 +33,13 @@ func ProbeGroups(owner *pidfdgroup.Owner, groups []pidfdgroup.Group) []report.Gr
 		seen[i] = report.Group{PID: group.PID, StartTicks: group.StartTicks, Layer: layer(owner.Populated(group))}
 	}
 	return seen
+}
+
+// LeaderLives reports whether the group's leader has yet to exit.
+func LeaderLives(owner *pidfdgroup.Owner, group pidfdgroup.Group) bool {
+	ended, cancel := context.WithCancel(context.Background())
+	cancel()
+	return errors.Is(owner.Wait(ended, group), context.Canceled)
 }
 
 // ProbeCgroup reads the cgroup layer, which is waived if there is no cgroup.

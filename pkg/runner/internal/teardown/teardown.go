@@ -243,17 +243,11 @@ func (r *Run) leftovers(pids []int) []int {
 
 func (r *Run) livingLeaders() (pids []int) {
 	for _, group := range r.allGroups() {
-		if r.leaderLives(group) {
+		if LeaderLives(r.Owner, group) {
 			pids = append(pids, group.PID)
 		}
 	}
 	return pids
-}
-
-func (r *Run) leaderLives(group pidfdgroup.Group) bool {
-	ended, cancel := context.WithCancel(context.Background())
-	cancel()
-	return errors.Is(r.Owner.Wait(ended, group), context.Canceled)
 }
 
 func (r *Run) members() []int {

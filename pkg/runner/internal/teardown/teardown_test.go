@@ -122,7 +122,7 @@ func stored(t *testing.T, evidence *report.Cleanup) (verdict report.Verdict, scr
 	t.Helper()
 	scratch := t.TempDir()
 	evidence.Verdict = record.Verdict(evidence, true)
-	(&record.Destination{Scratch: scratch}).Store(&report.Report{Cleanup: evidence, Scratch: &report.Scratch{Path: scratch}})
+	(&record.Destination{Scratch: scratch}).Store(&report.Report{Cleanup: evidence, Scratch: &report.Scratch{Path: scratch}}, time.Now().Add(time.Minute))
 	_, err := os.Stat(scratch)
 	return evidence.Verdict, err == nil
 }

@@ -24,7 +24,7 @@ func (r *Run) Unanchor(stop syscall.Signal) {
 // leader of their terminal exits. Without cgrun's terminal they would live on.
 func (r *Run) WatchHangUps() {
 	r.Reaper.Reaped = func(pid int, name string, status syscall.WaitStatus) {
-		if status.Signal() == unix.SIGHUP && len(r.Groups) > 0 && !r.leaderLives(r.Groups[0]) {
+		if status.Signal() == unix.SIGHUP && len(r.Groups) > 0 && !LeaderLives(r.Owner, r.Groups[0]) {
 			r.roster.add([]int{pid}, unix.SIGHUP, func([]int) []report.Process {
 				return []report.Process{{PID: pid, Command: name}}
 			})
