@@ -85,6 +85,7 @@ const (
 	Go                                 // the Go toolchain can build this module
 	Disposable                         // a test host: alice, bob, hack/guest/packages, and free to change
 	VM                                 // a test host with a kernel of its own, whose settings may change
+	Outer                              // the machine that hack/test was started on, which can boot test hosts
 )
 
 // String returns the features' names, separated by commas.
