@@ -108,6 +108,7 @@ func (p Placement) Enrol(ctx context.Context) (*Scope, error) {
 	}
 	ctx, cancel := context.WithTimeout(ctx, managerWait)
 	defer cancel()
+	defer keepAffinity()()
 	s := &Scope{placement: p}
 	if err := s.enrol(ctx); err != nil {
 		_ = s.Close()
