@@ -43,7 +43,7 @@ func TestCommitsInAWorktree(t *testing.T) {
 	b := newClone(t)
 	b.host(`git worktree add -q ../mine; git worktree add -q ../sibling`)
 	b.request.Dir = b.project + "/../mine"
-	b.changed(b.inside(commit + `git worktree prune; git gc -q; common=$(git rev-parse --git-common-dir)
+	b.changed(b.inside(commit + `test -z "$(git worktree prune -v 2>&1)"; git gc -q; common=$(git rev-parse --git-common-dir)
 		no test -e "$common/../file"; no test -e ../sibling/file; no put .git; no rm .git
 		for path in config hooks/pre-commit worktrees/mine/commondir worktrees/mine/gitdir worktrees/sibling/commondir; do no put "$common/$path"; done
 		no mv "$common/worktrees/mine" "$common/worktrees/aside"`))
