@@ -29,6 +29,8 @@ type attempt struct {
 	lifeline int
 	started  bool
 	returned time.Time
+	// bareCgroup records the one leak that cgrun cannot prevent; see leaks.
+	bareCgroup bool
 }
 
 func (a *arena) newAttempt(name string) *attempt {
@@ -148,14 +150,28 @@ func (at *attempt) leaks(r *report.Report) error {
 	// The manager has a file for each transient unit, for as long as it knows the unit.
 	for _, dir := range []string{mount, "/run/systemd/transient", "/run/user"} {
 		err := filepath.WalkDir(dir, func(path string, entry fs.DirEntry, _ error) error {
-			if entry != nil && entry.Name() == at.unit() {
-				return fmt.Errorf("%s is left", path)
+			if entry == nil || entry.Name() != at.unit() {
+				return nil
 			}
-			return nil
+			// Without systemd the controller makes the cgroup, and then starts the supervisor in it.
+			// Killed in between, it leaves an empty directory that nobody is there to remove.
+			if testhost.Has(testhost.NoSystemd) && statusOf(at.job.cmd.ProcessState) == "SIGKILL" && at.supervisor == nil && !at.started {
+				at.bareCgroup = true
+				return checkUnpopulated(path)
+			}
+			return fmt.Errorf("%s is left", path)
 		})
 		if err != nil {
 			return err
 		}
 	}
 	return nil
+}
+
+func checkUnpopulated(cgroup string) error {
+	events, err := os.ReadFile(cgroup + "/cgroup.events")
+	if err == nil && !strings.Contains(string(events), "populated 0") {
+		return fmt.Errorf("%s is left, with processes", cgroup)
+	}
+	return err
 }

@@ -164,6 +164,9 @@ func (tr *trial) run() string {
 	} else if tr.route != byStopSupervisor && elapsed > tr.outer/2 {
 		tr.failf("returned after %v, as if nothing had ended the run", elapsed)
 	}
+	if tr.bareCgroup {
+		return "not started, and an empty cgroup left"
+	}
 	if r == nil || r.Cleanup == nil {
 		return "not started"
 	}
