@@ -95,8 +95,12 @@ func noManager(user bool, detail string) error {
 		return unavailable("cannot reach the system manager: "+detail, "use --backend cgroup")
 	}
 	uid := strconv.Itoa(os.Geteuid())
+	instead := `use "sudo cgrun --uid ` + uid + `"`
+	if uid == "0" {
+		instead = "drop --user"
+	}
 	return unavailable("user "+uid+" has no systemd user manager running: "+detail,
-		`log in through pam_systemd, or run "sudo loginctl enable-linger `+uid+`", or use "sudo cgrun --uid `+uid+`"`)
+		`log in through pam_systemd, or run "sudo loginctl enable-linger `+uid+`", or `+instead)
 }
 
 // Enrol has systemd make the scope around the calling process, which ends up
