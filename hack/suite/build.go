@@ -7,6 +7,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"strings"
+	"sync"
 )
 
 const module = "github.com/cgrun/cgrun"
@@ -71,4 +72,18 @@ func goCommand(ctx context.Context, cgo bool, args ...string) *exec.Cmd {
 	}
 	cmd.Stderr = os.Stderr
 	return cmd
+}
+
+// prepareImages builds missing images in the background. A host that needs one waits for it, and
+// reports a failure.
+func prepareImages(ctx context.Context) *sync.WaitGroup {
+	var building sync.WaitGroup
+	for _, suite := range []string{"bookworm", "trixie"} {
+		building.Go(func() {
+			cmd := exec.CommandContext(ctx, "hack/image", "disk", suite)
+			cmd.Stderr = os.Stderr
+			_ = cmd.Run()
+		})
+	}
+	return &building
 }

@@ -61,6 +61,9 @@ func run(ctx context.Context) error {
 	}
 	defer os.RemoveAll(job)
 	s := &suite{options: opts, job: job, tally: &tally{out: os.Stdout, verbose: opts.verbose}}
+	if len(opts.hosts) == 0 {
+		defer prepareImages(ctx).Wait()
+	}
 	if err := s.build(ctx); err != nil {
 		return err
 	}

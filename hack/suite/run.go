@@ -105,11 +105,11 @@ func (s *suite) script(steps []step, job string) string {
 				job + "/" + st.pkg.binary(st.host.Machine == "" && s.raced(st.pkg)),
 				"-test.v=test2json", "-test.paniconexit0", "-test.timeout=" + s.timeout.String(),
 				fmt.Sprint("-test.count=", s.count), "-test.run=" + st.run,
-			},
-			s.args)
+			})
 		if !st.host.Has(testhost.VM) {
 			command = append(command, "-test.parallel=6")
 		}
+		command = append(command, s.args...)
 		fmt.Fprintf(&script, "echo '%s'\n", stepStart)
 		for _, word := range command {
 			script.WriteString("'" + strings.ReplaceAll(word, "'", `'\''`) + "' ")
