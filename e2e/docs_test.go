@@ -39,7 +39,7 @@ func blocks(page, language string) (found []string) {
 func TestDocsTranscripts(t *testing.T) {
 	eachPage(t, func(t *testing.T, _, page string) {
 		a := newArena(t, testhost.Disposable, testhost.User, testhost.Systemd, testhost.Go)
-		script := "exec 2>&1; git init -q; git config --global user.name A; git config --global user.email a@example.com\n"
+		script := []string{"exec 2>&1; git init -q; git config --global user.name A; git config --global user.email a@example.com\n"}
 		var want []string
 		continued := false
 		for line := range strings.Lines(strings.Join(blocks(page, "console"), "")) {
@@ -48,13 +48,13 @@ func TestDocsTranscripts(t *testing.T) {
 				command, continued = more, true
 			}
 			if typed || continued {
-				script += command
+				script = append(script, command)
 				continued = strings.HasSuffix(line, "\\\n")
 			} else {
 				want = append(want, strings.TrimSpace(line))
 			}
 		}
-		if got := a.run("0", "bash", "-c", script+"true").stdout; !transcript(want).MatchString(got) {
+		if got := a.run("0", "bash", "-c", strings.Join(script, "")+"true").stdout; !transcript(want).MatchString(got) {
 			t.Errorf("the page says:\n%s\n\nbut the commands print:\n%s", strings.Join(want, "\n"), got)
 		}
 	})
@@ -64,13 +64,13 @@ func TestDocsTranscripts(t *testing.T) {
 // for any part of a line or, alone, for any lines. Exit statuses on a line of their own are exact.
 func transcript(lines []string) *regexp.Regexp {
 	varying := regexp.MustCompile(`…|\s+|\b[0-9a-z]{8}\b|\d+(\.\d+)?|.`)
-	pattern := `\A`
+	var pattern []string
 	for _, line := range lines {
 		if line == "…" {
-			pattern += `(?:.*\n)*`
+			pattern = append(pattern, `(?:.*\n)*`)
 			continue
 		}
-		pattern += `[ \t]*` + varying.ReplaceAllStringFunc(line, func(part string) string {
+		pattern = append(pattern, `[ \t]*`, varying.ReplaceAllStringFunc(line, func(part string) string {
 			switch digit := strings.IndexAny(part, "0123456789"); {
 			case part == "…":
 				return `.*`
@@ -83,9 +83,9 @@ func transcript(lines []string) *regexp.Regexp {
 			default:
 				return regexp.QuoteMeta(part)
 			}
-		}) + `[ \t]*\n`
+		}), `[ \t]*\n`)
 	}
-	return regexp.MustCompile(pattern + `\z`)
+	return regexp.MustCompile(`\A` + strings.Join(pattern, "") + `\z`)
 }
 
 // TestDocsFlags checks the lines that cannot run here, because they name the reader's own programs.
