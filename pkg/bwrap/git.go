@@ -25,15 +25,20 @@ func (l *layout) addGit(repo repository, rules []rule) error {
 			l.view.add(entry{kind: ownFile, path: path, source: text, isFile: true})
 		}
 	}
-	repos := []repository{repo}
-	for _, r := range rules {
-		if r.kind == writable && r.isDir() && r.path != repo.top && exists(filepath.Join(r.path, ".git")) {
-			repos = append(repos, l.openRepository(r.path))
-		}
-	}
 	g := guard{layout: l}
 	if repo.top != l.dir.path {
 		g.workTree(l.dir.path)
+	}
+	return g.repositories(repo, rules)
+}
+
+// repositories protects repo, and any at the top of a writable rule.
+func (g *guard) repositories(repo repository, rules []rule) error {
+	repos := []repository{repo}
+	for _, r := range rules {
+		if r.kind == writable && r.isDir() && r.path != repo.top && exists(filepath.Join(r.path, ".git")) {
+			repos = append(repos, g.openRepository(r.path))
+		}
 	}
 	for _, repo := range repos {
 		g.repository(repo)
@@ -54,10 +59,7 @@ func (g *guard) protect(path string) place {
 	if g.view.access(p.path) != writable {
 		return p
 	}
-	// A sandbox can take a directory's permissions away and give them back.
-	if errors.Is(err, fs.ErrPermission) && g.err == nil && g.owns(filepath.Dir(p.path)) {
-		g.err = refuse(fmt.Sprintf("cannot protect %s: %v", path, err), "restore the directory's permissions")
-	}
+	g.checkPermission(filepath.Dir(p.path), err)
 	// A directory that is a mount already, such as the project's own, is too
 	// big to compare.
 	_, mounted := g.view[p.path]
@@ -68,9 +70,24 @@ func (g *guard) protect(path string) place {
 	return p
 }
 
-func (g *guard) owns(path string) bool {
-	p, _ := locate(path)
-	return p.info != nil && ownerOf(p.info) == g.uid
+// checkPermission refuses a directory that err says is closed, if it is the
+// user's: a sandbox can take its permissions away and give them back.
+func (g *guard) checkPermission(dir string, err error) {
+	if g.err != nil || !errors.Is(err, fs.ErrPermission) {
+		return
+	}
+	if p, _ := locate(dir); p.info != nil && ownerOf(p.info) == g.uid {
+		g.err = refuse(fmt.Sprintf("cannot protect what is in %s: %v", dir, err), "restore the directory's permissions")
+	}
+}
+
+// list returns the entries of a directory that holds things to protect.
+func (g *guard) list(dir string) []fs.DirEntry {
+	entries, err := readDir(dir, maxListed)
+	if g.view.access(dir) == writable {
+		g.checkPermission(dir, err)
+	}
+	return entries
 }
 
 // workTree protects the name .git in top.
@@ -116,8 +133,8 @@ func (g *guard) repository(repo repository) {
 		g.gitDir(repo.own.path)
 		g.worktreeDir(repo.own.path)
 	}
-	if repo.config.hooks != "" {
-		g.hooks(from(repo.top, repo.config.hooks))
+	for _, dir := range repo.config.hooks {
+		g.hooks(from(repo.top, dir))
 	}
 	for _, path := range repo.config.includes {
 		g.protect(path)
@@ -142,6 +159,11 @@ func (g *guard) worktreeDir(dir string) {
 // hooks protects a directory of hooks, and the scripts that they link to.
 func (g *guard) hooks(dir string) {
 	p := g.protect(dir)
+	// Husky's hooks only call those of the directory above, which are tracked
+	// files that a checkout must be able to write.
+	if above := filepath.Dir(p.path); filepath.Base(p.path) == "_" && filepath.Base(above) == ".husky" {
+		g.watch(above, true)
+	}
 	for _, hook := range list(p.path, maxListed) {
 		if hook.Type() == fs.ModeSymlink {
 			g.protect(filepath.Join(p.path, hook.Name()))
@@ -157,7 +179,7 @@ func (g *guard) siblings(repo repository) {
 	if g.view.access(dir) == hidden {
 		return
 	}
-	entries := list(dir, maxListed)
+	entries := g.list(dir)
 	crowded := len(entries) > maxGuarded
 	if crowded && g.view.access(dir) == writable {
 		g.view.add(entry{kind: readOnly, path: dir, source: dir})
@@ -194,12 +216,18 @@ func (g *guard) submodules(gitDir string) {
 	for seen := 0; len(queue) > 0 && seen < maxListed; seen++ {
 		dir := queue[0]
 		queue = queue[1:]
-		if exists(filepath.Join(dir, "config")) && isGitDir(dir) {
+		// Only config marks a submodule, since a sandbox can remove all the rest.
+		// One that appears further up would hide those below it.
+		config, _ := locate(filepath.Join(dir, "config"))
+		if config.isFile() && dir != root {
 			modules, queue = append(modules, dir), append(queue, filepath.Join(dir, "modules"))
 			continue
 		}
+		if config.info == nil && dir != root && g.view.access(dir) == writable {
+			g.watch(config.path, false)
+		}
 		// A submodule's name may have slashes in it.
-		for _, e := range list(dir, maxListed) {
+		for _, e := range g.list(dir) {
 			if e.IsDir() {
 				queue = append(queue, filepath.Join(dir, e.Name()))
 			}

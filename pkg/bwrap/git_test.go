@@ -3,6 +3,7 @@ package bwrap_test
 import (
 	"testing"
 
+	"github.com/cgrun/cgrun/internal/testhost"
 	"github.com/cgrun/cgrun/pkg/bwrap"
 	"github.com/cgrun/cgrun/pkg/pidfdgroup"
 )
@@ -145,4 +146,41 @@ func TestOtherWritableRepositoriesAreProtected(t *testing.T) {
 	b.host(`git clone -q . ../library`)
 	b.policy.Writable = []string{"../library"}
 	b.inside(`cd ../library; ` + commit + `no put .git/hooks/pre-commit`)
+}
+
+// The first sandbox changes no protected path, so nothing is reported.
+func TestOneSandboxCannotLiftTheNextOnesGuards(t *testing.T) {
+	const module = `git clone -q . ../library; git -c protocol.file.allow=always submodule -q add ../library deps/lib`
+	for name, c := range map[string]struct{ before, first, guarded string }{
+		"no HEAD":           {`mkdir hooks; git config core.hooksPath hooks`, `mv .git/HEAD .git/aside`, "hooks/pre-commit"},
+		"module's HEAD":     {module, `rm .git/modules/deps/lib/HEAD`, ".git/modules/deps/lib/config"},
+		"overridden hooks":  {`mkdir hooks; git config core.hooksPath hooks; git config --add core.hooksPath other`, ``, "hooks/pre-commit"},
+		"modules as module": {module, `cd .git/modules; mkdir objects refs; touch HEAD config`, ".git/modules/deps/lib/config"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			b := newClone(t)
+			b.host(c.before)
+			b.changed(b.inside(c.first))
+			b.inside(`no put ` + c.guarded)
+		})
+	}
+	b := newClone(t)
+	b.host(module)
+	b.changed(b.inside(`put .git/modules/deps/config`), "created .git/modules/deps/config")
+}
+
+func TestADirectoryThatCannotBeListedIsRefused(t *testing.T) {
+	testhost.Need(t, testhost.User)
+	for _, dir := range []string{".git/worktrees", ".git/modules"} {
+		b := newClone(t)
+		b.inside(`mkdir -m 300 ` + dir)
+		b.refused("cannot protect", dir, "permissions")
+		b.host(`rmdir ` + dir)
+	}
+}
+
+func TestHuskysHooksAreWatched(t *testing.T) {
+	b := newClone(t)
+	b.host(`mkdir -p .husky/_; git config core.hooksPath .husky/_`)
+	b.changed(b.inside(`no put .husky/_/pre-commit; put .husky/pre-commit`), "created .husky/pre-commit")
 }

@@ -6,6 +6,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 )
 
@@ -13,16 +14,18 @@ import (
 type gitConfig struct {
 	// name and email are the user's, from outside the repository.
 	name, email string
-	// worktree is core.worktree and hooks core.hooksPath, as written.
-	worktree, hooks string
+	// worktree is core.worktree, as written.
+	worktree string
+	// hooks has every core.hooksPath, since the one in force can change.
+	hooks []string
 	// includes are the other files that the configuration reads, or would.
 	includes []string
 }
 
 // readGitConfig asks git itself, since includes, conditional ones too, decide
 // both the identity and what must be protected. "git config" runs nothing
-// that a repository names. gitDir is "" outside a repository.
-func (l *layout) readGitConfig(gitDir string) gitConfig {
+// that a repository names. repo has no directories outside a repository.
+func (l *layout) readGitConfig(repo repository) gitConfig {
 	env := []string{"HOME=" + l.home.path}
 	global := exists(filepath.Join(l.home.path, ".gitconfig")) || exists(filepath.Join(l.home.path, ".config/git/config"))
 	for _, name := range []string{"XDG_CONFIG_HOME", "GIT_CONFIG_GLOBAL"} {
@@ -30,8 +33,15 @@ func (l *layout) readGitConfig(gitDir string) gitConfig {
 			env, global = append(env, name+"="+value), true
 		}
 	}
-	if gitDir != "" {
-		env = append(env, "GIT_DIR="+gitDir)
+	args := []string{"config", "--list", "--null", "--show-scope", "--show-origin"}
+	if repo.common != "" {
+		env = append(env, "GIT_DIR="+repo.own.path)
+		// git passes over the files of a repository that it does not recognise,
+		// and a sandbox can take HEAD away for the length of a run.
+		args = append([]string{
+			"-c", "include.path=" + filepath.Join(repo.common, "config"),
+			"-c", "include.path=" + filepath.Join(repo.own.path, "config.worktree"),
+		}, args...)
 	} else if !global {
 		return gitConfig{}
 	}
@@ -41,7 +51,7 @@ func (l *layout) readGitConfig(gitDir string) gitConfig {
 	}
 	var out []byte
 	if err == nil {
-		out, err = ask(l.user, env, git, "config", "--list", "--null", "--show-scope", "--show-origin")
+		out, err = ask(l.user, env, git, args...)
 	}
 	if err != nil {
 		l.warnings = append(l.warnings, fmt.Sprintf(
@@ -68,7 +78,9 @@ func parseGitConfig(out, home string) gitConfig {
 		case key == "core.worktree":
 			c.worktree = value
 		case key == "core.hookspath":
-			c.hooks = path
+			if path != "" && !slices.Contains(c.hooks, path) {
+				c.hooks = append(c.hooks, path)
+			}
 		case key == "include.path", strings.HasPrefix(key, "includeif.") && strings.HasSuffix(key, ".path"):
 			if value != "" && filepath.IsAbs(origin) {
 				c.includes = append(c.includes, from(filepath.Dir(origin), path))

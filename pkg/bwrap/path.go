@@ -130,11 +130,15 @@ func readHead(path string, limit int64) ([]byte, error) {
 // list returns at most limit entries of a directory, in no order, and none if
 // it cannot be read.
 func list(dir string, limit int) []fs.DirEntry {
+	entries, _ := readDir(dir, limit)
+	return entries
+}
+
+func readDir(dir string, limit int) ([]fs.DirEntry, error) {
 	file, err := os.OpenFile(dir, os.O_RDONLY|syscall.O_DIRECTORY|syscall.O_NOFOLLOW, 0)
 	if err != nil {
-		return nil
+		return nil, err
 	}
 	defer file.Close()
-	entries, _ := file.ReadDir(limit)
-	return entries
+	return file.ReadDir(limit)
 }

@@ -28,7 +28,7 @@ func (l *layout) findRepository() repository {
 	for top := l.dir.path; ; top = filepath.Dir(top) {
 		info, err := os.Lstat(filepath.Join(top, ".git"))
 		if top != l.dir.path && (l.tooWide(top) != "" || err == nil && ownerOf(info) != l.uid) {
-			return repository{config: l.readGitConfig("")}
+			return repository{config: l.readGitConfig(repository{})}
 		}
 		if err == nil {
 			l.untrusted = append(l.untrusted, top)
@@ -50,14 +50,14 @@ func (l *layout) openRepository(top string) repository {
 		repo.own.links = append(links, repo.own.links...)
 	}
 	if !repo.own.isDir() {
-		return repository{top: top, config: l.readGitConfig("")}
+		return repository{top: top, config: l.readGitConfig(repository{})}
 	}
 	own := repo.own.path
 	repo.common = own
 	if common := follow(filepath.Join(own, "commondir"), "", own); common.isDir() {
 		repo.common = common.path
 	}
-	repo.config = l.readGitConfig(own)
+	repo.config = l.readGitConfig(repo)
 	switch {
 	case within(own, top):
 		repo.trusted = within(repo.common, top)
