@@ -26,6 +26,11 @@ func (l *layout) buildBundle(b *bundle, c *container) error {
 	if access == writable {
 		l.untrusted = append(l.untrusted, b.root())
 	}
+	rules, err := l.locateRules()
+	if err != nil {
+		return err
+	}
+	l.distrustVolumes(b)
 	// The init needs these two, whether or not the bundle does.
 	l.view.add(entry{kind: procfs, path: "/proc"})
 	l.view.add(entry{kind: devices, path: "/dev"})
@@ -50,13 +55,27 @@ func (l *layout) buildBundle(b *bundle, c *container) error {
 	if len(c.unapplied) > 0 {
 		l.warnings = append(l.warnings, "--bundle: not applied, at no cost to isolation: "+strings.Join(c.unapplied, "; "))
 	}
-	rules, err := l.locateRules()
-	for _, step := range []func([]rule) error{l.addGrants, l.addRestrictions, l.addLinkedRules} {
+	guardGit := func(rules []rule) error { return (&guard{layout: l}).repositories(repository{}, rules) }
+	for _, step := range []func([]rule) error{l.addGrants, l.addRestrictions, guardGit, l.addLinkedRules} {
 		if err == nil {
 			err = step(rules)
 		}
 	}
 	return err
+}
+
+func bindsHost(m specs.Mount) bool {
+	return m.Type == "bind" || slices.Contains(m.Options, "bind") || slices.Contains(m.Options, "rbind")
+}
+
+// distrustVolumes notes what an earlier run of the bundle could write.
+func (l *layout) distrustVolumes(b *bundle) {
+	for _, m := range b.Mounts {
+		if bindsHost(m) && !slices.Contains(m.Options, "ro") && !slices.Contains(m.Options, "rro") {
+			source, _ := locate(from(b.dir, m.Source))
+			l.untrusted = append(l.untrusted, source.path)
+		}
+	}
 }
 
 // inRoot follows the links of the bundle's root, never leaving it.
@@ -112,11 +131,10 @@ func (l *layout) makeReadOnly(path string) {
 func (l *layout) addMount(b *bundle, m specs.Mount, c *container) error {
 	e := entry{path: l.inRoot(m.Destination)}
 	name := "mounts[" + m.Destination + "]"
-	has := func(option string) bool { return slices.Contains(m.Options, option) }
 	if err := insist(field{name + ".uidMappings", len(m.UIDMappings)+len(m.GIDMappings) > 0}); err != nil {
 		return err
 	}
-	switch isBind := m.Type == "bind" || has("bind") || has("rbind"); {
+	switch isBind := bindsHost(m); {
 	case e.path == "/proc" && m.Type == "proc" && !isBind:
 		e.kind = procfs
 	case e.path == "/dev" && m.Type == "tmpfs", e.path == "/dev/pts" && m.Type == "devpts":

@@ -137,3 +137,23 @@ func TestFieldsThatCannotBeHonouredAreNamed(t *testing.T) {
 	contains(t, o.warnings, "CAP_SYS_ADMIN", "oomScoreAdj", `"novel"`)
 	contains(t, strings.Join(o.report.Unapplied, " "), "CAP_SYS_ADMIN")
 }
+
+func TestRepositoriesGivenToABundleAreProtected(t *testing.T) {
+	b := newImage(t)
+	b.host(`git init -q`)
+	b.configure(`.`)
+	b.policy.Writable = []string{"."}
+	enter := `cd '` + b.project + `'; put file; `
+	b.inside(enter + `put .git/description; no put .git/hooks/pre-commit; no put .git/config`)
+	b.policy.Git = bwrap.GitReadOnly
+	b.inside(enter + `no put .git/description`)
+}
+
+func TestLinksInABundlesVolumeNeverWidenIt(t *testing.T) {
+	b := newImage(t)
+	b.host(`mkdir -p ~/bundle/data/inner`)
+	b.configure(`.mounts += [{destination: "/inner", source: "data/inner", options: ["bind", "ro"]},
+		{destination: "/data", source: "data", options: ["bind"]}]`)
+	b.inside(`mv /data/inner /data/aside; ln -s ../../.ssh /data/inner`)
+	b.refused("could have made the link")
+}
