@@ -82,9 +82,6 @@ func (s *sandboxFlags) apply(spec *runner.Spec) error {
 		if file == nil {
 			return fmt.Errorf("--keep-fd: descriptor %d is not open", fd)
 		}
-		if info, err := file.Stat(); err == nil && info.IsDir() {
-			return fmt.Errorf("--keep-fd: descriptor %d is a directory, from which every file of the host can be reached; use --ro or --rw", fd)
-		}
 		kept[fd] = file
 	}
 	spec.Sandbox, spec.Files = &policy, kept

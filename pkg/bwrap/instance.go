@@ -47,13 +47,20 @@ func (in *Instance) Group() pidfdgroup.Group { return in.group }
 
 // Start leaves a command waiting at its gate inside the sandbox, as a further
 // group of the owner. The group's Parent is the init. c's Cgroup, Credential
-// and Nice are those given to Launch.
+// and Nice are those given to Launch. None of its Files may be a directory.
 func (in *Instance) Start(ctx context.Context, c pidfdgroup.Command) (pidfdgroup.Group, error) {
 	if !in.booted {
 		in.booted = true
 		if err := in.owner.Release(ctx, in.group); err != nil {
 			// An exec error here is not the command's.
 			return pidfdgroup.Group{}, refuse("cannot start bwrap: "+err.Error(), "")
+		}
+	}
+	for fd, file := range c.Files {
+		if info, err := file.Stat(); err == nil && info.IsDir() {
+			return pidfdgroup.Group{}, refuse(
+				fmt.Sprintf("descriptor %d is a directory, from which the sandbox could reach every file of the host", fd),
+				"show the directory with --ro or --rw")
 		}
 	}
 	s := &start{
