@@ -3,7 +3,6 @@ package bwrap
 import (
 	"crypto/sha256"
 	"fmt"
-	"io/fs"
 	"os"
 	"os/user"
 	"path/filepath"
@@ -45,6 +44,7 @@ func systemDirs() []string {
 
 // build lays out the default policy and the caller's changes to it.
 func (l *layout) build(commands []string) error {
+	secrets := l.findSecrets()
 	if err := l.addSystem(); err != nil {
 		return err
 	}
@@ -69,7 +69,7 @@ func (l *layout) build(commands []string) error {
 	if err := l.addGit(repo, rules); err != nil {
 		return err
 	}
-	l.hideSecrets()
+	l.hideSecrets(<-secrets)
 	if err := l.addLinkedRules(rules); err != nil {
 		return err
 	}
@@ -162,12 +162,21 @@ func accountHome(uid int) string {
 func (l *layout) addWorkingDir(rules []rule) error {
 	l.view.addLinks(l.dir)
 	l.untrusted = append(l.untrusted, l.dir.path)
-	if slices.ContainsFunc(rules, func(r rule) bool { return r.path == l.dir.path }) {
+	named := false
+	for _, r := range rules {
+		// A profile says "." for whatever project it is used in.
+		if r.kind == readOnly && r.text == "." && l.isHome(r.path) {
+			return refuse(fmt.Sprintf("the working directory %s is a home directory, whose keys the sandbox does not show unasked", r.path),
+				"run from a project's directory, or in place of --ro . write --ro "+r.path)
+		}
+		named = named || r.path == l.dir.path
+	}
+	if named {
 		return nil
 	}
 	if what := l.tooWide(l.dir.path); what != "" {
 		return refuse(fmt.Sprintf("the working directory %s is %s, which the sandbox does not make writable unasked", l.dir.path, what),
-			"run from a project's directory, or add --rw . or --ro . or --tmpfs .")
+			"run from a project's directory, or add --rw . or --tmpfs .")
 	}
 	l.view.add(bind(writable, l.dir))
 	return nil
@@ -179,7 +188,7 @@ func (l *layout) tooWide(dir string) string {
 	switch {
 	case dir == "/":
 		return "the root directory"
-	case dir == l.home.path, dir == l.account.path, dir == "/root", filepath.Dir(dir) == l.homes.path:
+	case l.isHome(dir):
 		return "a home directory"
 	case within(l.home.path, dir), within(l.account.path, dir), dir == l.homes.path:
 		return "above a home directory"
@@ -190,6 +199,10 @@ func (l *layout) tooWide(dir string) string {
 		return "a system directory"
 	}
 	return ""
+}
+
+func (l *layout) isHome(dir string) bool {
+	return dir != "/" && (dir == l.home.path || dir == l.account.path || dir == "/root" || filepath.Dir(dir) == l.homes.path)
 }
 
 func (l *layout) isUntrusted(path string) bool {
@@ -204,32 +217,6 @@ func (l *layout) untrustedLink(p place) (string, bool) {
 		}
 	}
 	return "", false
-}
-
-// hideSecrets covers what root could read in /etc as its owner, which takes
-// no capability.
-func (l *layout) hideSecrets() {
-	if l.uid != 0 || l.policy.Rootfs != "" {
-		return
-	}
-	_ = filepath.WalkDir("/etc", func(path string, d fs.DirEntry, err error) error {
-		if err != nil || d.Type() == fs.ModeSymlink {
-			return nil //nolint:nilerr // What root cannot read here, the sandbox cannot either.
-		}
-		if info, err := d.Info(); err != nil || info.Mode()&0o004 != 0 {
-			return nil //nolint:nilerr // It has gone.
-		}
-		// A path below /etc that has a mount of its own was asked for.
-		if mount := l.view.covering(path); !mount.kind.isBind() || !within("/etc", mount.path) {
-			return nil
-		}
-		l.view.add(entry{kind: hidden, path: path, isFile: !d.IsDir()})
-		l.watch(path, false)
-		if d.IsDir() {
-			return fs.SkipDir
-		}
-		return nil
-	})
 }
 
 // addCache gives each project a cache of its own, since a build cache is code

@@ -204,3 +204,29 @@ func TestCacheIsKeptForEachProject(t *testing.T) {
 	b.inside(`test -z "$(ls -A ~/.cache)"`)
 	b.host(`no test -e ~/.cache/kept`)
 }
+
+// The profile "readonly" has this rule, wherever it is used.
+func TestADotDoesNotStandForHome(t *testing.T) {
+	b := newBench(t)
+	b.request.Dir = b.home
+	b.policy.ReadOnly = []string{"."}
+	b.refused("a home directory", "--ro "+b.home)
+	b.policy.ReadOnly = []string{b.home}
+	b.inside(`test -e .ssh`)
+}
+
+func TestALinkedDotLocalIsNoInstallation(t *testing.T) {
+	b := newBench(t)
+	b.host(`cd; mkdir -p disk/bin disk/share; ln -s disk .local; cp /bin/sh disk/bin/tool; touch disk/bin/python3 disk/share/token`)
+	if o, err := b.run(b.home+"/.local/bin/tool", "-c", "test ! -e ~/.local/share/token"); err != nil || o.status != 0 {
+		t.Errorf("got %+v, %v", o, err)
+	}
+}
+
+func TestRootCannotEnterWhatOthersCanOnlyList(t *testing.T) {
+	testhost.Need(t, testhost.Root|testhost.Disposable)
+	b := newBench(t)
+	b.host(`mkdir -m 744 /etc/cgrun-test; echo dummy >/etc/cgrun-test/key`)
+	defer b.host(`rm -r /etc/cgrun-test`)
+	b.inside(`no cat /etc/cgrun-test/key`)
+}

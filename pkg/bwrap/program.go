@@ -94,7 +94,7 @@ func (l *layout) installation(p place) place {
 	} else if filepath.Base(bin) == "bin" && isPrefix(prefix) {
 		dir = prefix
 	}
-	if dir == "" || l.tooWide(dir) != "" || dir == filepath.Join(l.home.path, ".local") {
+	if local, _ := locate(filepath.Join(l.home.path, ".local")); dir == "" || l.tooWide(dir) != "" || dir == local.path {
 		return p
 	}
 	if whole, err := locate(dir); err == nil && whole.isDir() {
