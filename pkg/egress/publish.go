@@ -31,15 +31,6 @@ func ParsePublish(s string) (p Publish, err error) {
 // String returns p in the form that ParsePublish reads.
 func (p Publish) String() string { return fmt.Sprintf("%d:%d", p.HostPort, p.Port) }
 
-// MarshalText implements encoding.TextMarshaler.
-func (p Publish) MarshalText() ([]byte, error) { return []byte(p.String()), nil }
-
-// UnmarshalText implements encoding.TextUnmarshaler.
-func (p *Publish) UnmarshalText(text []byte) (err error) {
-	*p, err = ParsePublish(string(text))
-	return err
-}
-
 // Forward joins each connection of l to one from dial, which must give up when
 // its context ends. A connection is closed at once if dial fails, or if 256
 // are open. Closing l closes them all, and Forward then returns nil.

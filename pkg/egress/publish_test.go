@@ -22,9 +22,7 @@ func FuzzParsePublish(f *testing.F) {
 	f.Add("08:65535")
 	f.Fuzz(func(t *testing.T, s string) {
 		if p, err := ParsePublish(s); err == nil {
-			text, _ := p.MarshalText()
-			var again Publish
-			if err := again.UnmarshalText(text); err != nil || again != p {
+			if again, err := ParsePublish(p.String()); err != nil || again != p {
 				t.Errorf("%q became %v, then %v, %v", s, p, again, err)
 			}
 		}

@@ -44,15 +44,6 @@ func (r Rule) String() string {
 	return r.target.String()
 }
 
-// MarshalText implements encoding.TextMarshaler.
-func (r Rule) MarshalText() ([]byte, error) { return []byte(r.String()), nil }
-
-// UnmarshalText implements encoding.TextUnmarshaler.
-func (r *Rule) UnmarshalText(text []byte) (err error) {
-	*r, err = ParseRule(string(text))
-	return err
-}
-
 func (r Rule) allows(t target) bool {
 	return r.allowsHost(t) && (r.port == 0 || r.port == t.port)
 }

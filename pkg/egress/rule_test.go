@@ -119,9 +119,8 @@ func FuzzParseRule(f *testing.F) {
 		if err != nil {
 			return
 		}
-		text, _ := r.MarshalText()
-		var again Rule
-		if err := again.UnmarshalText(text); err != nil || again != r {
+		text := r.String()
+		if again, err := ParseRule(text); err != nil || again != r {
 			t.Errorf("%q became %q, then %q, %v", s, text, again, err)
 		}
 	})
