@@ -41,6 +41,11 @@ func (p *Placement) placeUnit(o Options) (err error) {
 	if plan.Socket, err = managerSocket(plan.User, uid); err != nil {
 		return err
 	}
+	// The manager's own scope has no unit file, so it would not call the name
+	// taken, but give that scope the run's properties and its timer.
+	if p.Unit == "init.scope" {
+		return nameInUse(p.Unit)
+	}
 	if plan.Slice, err = o.sliceName(plan.Caller.Path, plan.User); err != nil {
 		return err
 	}
