@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"fmt"
 	"os"
-	"path/filepath"
 
 	"github.com/spf13/cobra"
 
@@ -27,17 +26,8 @@ func (l *launch) ceilingOptions() []option {
 		ceiling("pids", "N", "the most processes and threads"),
 		ceiling("oom", "kill|continue", "whether one OOM kill ends the whole run, as it does by default", "kill", "continue"),
 		{name: "resources", arg: "FILE", help: "limits as an OCI LinuxResources document, under the flags above",
-			set: l.readResources, resolve: besideFile, early: true},
+			set: l.readResources, resolve: textfile.Beside, early: true},
 	}
-}
-
-// besideFile finds a relative path beside the file that has it, and so never in
-// the working directory, which a command could have written.
-func besideFile(value, file string) string {
-	if value = expandHome(value); filepath.IsAbs(value) {
-		return value
-	}
-	return filepath.Join(filepath.Dir(file), value)
 }
 
 func (l *launch) readResources(file string) error {

@@ -2,13 +2,12 @@ package main
 
 import (
 	"fmt"
-	"os"
-	"path/filepath"
 	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
 
+	"github.com/cgrun/cgrun/internal/textfile"
 	"github.com/cgrun/cgrun/internal/units"
 	"github.com/cgrun/cgrun/pkg/capture"
 	"github.com/cgrun/cgrun/pkg/runner"
@@ -123,7 +122,7 @@ func (l *launch) placementOptions() []option {
 		onSwitch("user", "use your own systemd manager (the default, except for root)", manager(scope.User)),
 		onSwitch("system", "use the system's manager", manager(scope.System)),
 		word("unit", "NAME", "the scope's name", &s.Unit).withShort("u"),
-		word("slice", "NAME", "the slice to put it in", &s.Slice),
+		resettable("slice", "NAME", "the slice to put it in", &s.Slice),
 		{name: "property", short: "p", arg: "NAME=VALUE", help: "a unit property, as systemd spells it", repeat: true, set: l.setProperty},
 		{name: "label", arg: "KEY=VALUE", help: `a label for the report and for "cgrun list"`, repeat: true, set: l.addLabel},
 		{name: "allow-missing", arg: "groups,cgroup", help: "run even if the host lacks this layer of evidence", repeat: true, set: l.allowMissing,
@@ -178,14 +177,6 @@ func (l *launch) resultOptions() []option {
 // one is expanded here.
 func path(name, arg, help string, field *string) option {
 	o := word(name, arg, help, field)
-	o.resolve = func(value, _ string) string { return expandHome(value) }
+	o.resolve = func(value, _ string) string { return textfile.ExpandHome(value) }
 	return o
-}
-
-func expandHome(value string) string {
-	home := os.Getenv("HOME")
-	if filepath.IsAbs(home) && (value == "~" || strings.HasPrefix(value, "~/")) {
-		return home + value[1:]
-	}
-	return value
 }

@@ -110,6 +110,11 @@ func word(name, arg, help string, field *string) option {
 	})
 }
 
+// resettable is a word that may be empty, for the default.
+func resettable(name, arg, help string, field *string) option {
+	return parsed(name, arg, help, field, func(value string) (string, error) { return value, nil })
+}
+
 func list(name, arg, help string, field *[]string) option {
 	return option{name: name, arg: arg, help: help, repeat: true, set: func(value string) error {
 		*field = append(*field, value)

@@ -12,7 +12,7 @@ func (l *launch) systemdRunOptions() []option {
 	always := func(bool) {}
 	s := &l.spec.Scope
 	options := []option{
-		word("description", "TEXT", "the unit's description, which goes to the journal", &s.Description),
+		resettable("description", "TEXT", "the unit's description, which goes to the journal", &s.Description),
 		toggle("slice-inherit", "put --slice under the caller's slice", &s.SliceInherit),
 		toggle("send-sighup", "send HUP after the stop signal", &l.spec.SendSIGHUP),
 		onSwitch("same-dir", "start in the current directory (the default)", func(on bool) {

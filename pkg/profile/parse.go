@@ -136,6 +136,10 @@ func (w *walker) add(path []string, source string, value *unstable.Node) error {
 		return fmt.Errorf("%s: %s: %w", source, s.Key, err)
 	}
 	if len(path) > 1 {
+		// An entry's empty array is its empty value, not the whole key's.
+		if len(s.Values) == 0 {
+			s.Values = []string{""}
+		}
 		for i, v := range s.Values {
 			s.Values[i] = strings.Join(path[1:], ".") + "=" + v
 		}
@@ -145,6 +149,8 @@ func (w *walker) add(path []string, source string, value *unstable.Node) error {
 		w.profile.Settings = append(w.profile.Settings, s)
 	case s.Terminal:
 		return fmt.Errorf("%s: %s cannot be in [%s]", source, baseKey, terminalTable)
+	case len(path) > 1:
+		return fmt.Errorf("%s: %s takes names, not a table: each profile is a file of its own", source, baseKey)
 	default:
 		w.profile.bases = append(w.profile.bases, s)
 	}

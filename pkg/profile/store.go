@@ -158,8 +158,8 @@ type loader struct {
 func (l *loader) find(name, from string) (Profile, error) {
 	if strings.Contains(name, "/") || strings.HasSuffix(name, extension) {
 		file := name
-		if from != "" && !filepath.IsAbs(name) {
-			file = filepath.Join(filepath.Dir(from), name)
+		if from != "" {
+			file = textfile.Beside(name, from)
 		}
 		return Profile{Name: file, File: file}, nil
 	}
