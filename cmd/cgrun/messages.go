@@ -83,7 +83,11 @@ func ending(s report.Status) string {
 }
 
 func outOfMemory(r *report.Report) string {
-	line := "out of memory (OOM)" + figure(" at the limit of ", r.Limits.MemoryBytes, units.RoughSize)
+	where := figure(" at the limit of ", r.Limits.MemoryBytes, units.RoughSize)
+	if own := r.Usage.OOMEvents; own != nil && *own == 0 {
+		where = " in a nested run, an enclosing cgroup or the host"
+	}
+	line := "out of memory (OOM)" + where
 	if kills := r.Usage.OOMKills; kills != nil && *kills > 0 {
 		line += "; the kernel killed " + count(int(*kills), "")
 	}
