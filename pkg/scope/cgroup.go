@@ -34,7 +34,7 @@ type Cgroup struct {
 	path string
 	// The kernel checks permission when a file is opened, so these still work
 	// after a change of user or of the files' modes. They are nil unless pinned.
-	events, kill, freeze *os.File
+	events, kill, freeze, cpuMax, ioMax *os.File
 }
 
 // Open opens a directory of a cgroup2 file system.
@@ -138,7 +138,7 @@ func (c *Cgroup) Close() error {
 	if c == nil {
 		return nil
 	}
-	return closeAll(c.dir, c.events, c.kill, c.freeze)
+	return closeAll(c.dir, c.events, c.kill, c.freeze, c.cpuMax, c.ioMax)
 }
 
 func closeAll(files ...*os.File) (err error) {

@@ -66,7 +66,10 @@ func (s *Scope) furnish(enter bool) (err error) {
 	if err := s.Payload.pin(); err != nil {
 		return err
 	}
-	return s.applySettings()
+	if err := s.applySettings(); err != nil {
+		return err
+	}
+	return s.pinThrottles()
 }
 
 // NewGroup makes a leaf under Payload, for the caller to close.
@@ -167,5 +170,5 @@ func (s *Scope) slots() []slot {
 			{path.Join(dir, freezeFile), &c.freeze},
 		}
 	}
-	return slices.Concat(pinned("", s.Root), pinned(payloadName, s.Payload), []slot{{supervisorName, &s.Supervisor.dir}})
+	return slices.Concat(pinned("", s.Root), pinned(payloadName, s.Payload), []slot{{supervisorName, &s.Supervisor.dir}}, s.throttleSlots())
 }

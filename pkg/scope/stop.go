@@ -17,7 +17,15 @@ import (
 // them, and does not wait. On some kernels a racing fork survives, so repeat
 // it until the cgroup is empty. Start nothing in a cgroup that was killed:
 // other kernels kill a child that is cloned into it.
-func (c *Cgroup) Kill() error { return c.control(c.kill, killFile, "1") }
+//
+// It then lifts their CPU and I/O ceilings, under which dying can take minutes.
+func (c *Cgroup) Kill() error {
+	err := c.control(c.kill, killFile, "1")
+	if err == nil {
+		c.unthrottle()
+	}
+	return err
+}
 
 // Freeze suspends every process in the cgroup and below it, and returns once
 // all have stopped. If ctx ends first, the request stands until Thaw.

@@ -1,0 +1,46 @@
+package scope
+
+import (
+	"os"
+	"slices"
+	"strings"
+)
+
+// throttleSlots are Payload's descriptors of the limits that unthrottle lifts,
+// if it has any. A supervisor that has changed user cannot open them.
+func (s *Scope) throttleSlots() (slots []slot) {
+	for _, throttle := range []slot{{cpuMax, &s.Payload.cpuMax}, {ioMax, &s.Payload.ioMax}} {
+		if slices.ContainsFunc(s.placement.plan.Settings, func(want setting) bool { return want.File == throttle.name && want.required() }) {
+			slots = append(slots, slot{payloadName + "/" + throttle.name, throttle.file})
+		}
+	}
+	return slots
+}
+
+func (s *Scope) pinThrottles() (err error) {
+	for _, throttle := range s.throttleSlots() {
+		if *throttle.file, err = s.Root.openFile(throttle.name, os.O_WRONLY); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// unthrottle lifts the CPU and I/O ceilings of a subtree that was killed. A
+// process needs the CPU to exit, and cannot die while its I/O is held back.
+// Failures only leave it slow.
+func (c *Cgroup) unthrottle() {
+	if quota, _, _ := strings.Cut(c.text(cpuMax), " "); number(quota) != nil {
+		_ = c.control(c.cpuMax, cpuMax, unlimited)
+	}
+	for line := range strings.Lines(c.text(ioMax)) {
+		device, _, _ := strings.Cut(line, " ")
+		_ = c.control(c.ioMax, ioMax, device+" rbps=max wbps=max riops=max wiops=max")
+	}
+	if c.text(subtreeFile) != "" {
+		_ = c.eachChild(func(_ string, child *Cgroup) error {
+			child.unthrottle()
+			return nil
+		})
+	}
+}
