@@ -21,7 +21,7 @@ func (l *launch) foreground() error {
 	// Signals are caught before the launch, and wait here for the command.
 	catchBrokenPipes()
 	l.signals = make(chan os.Signal, 16)
-	for _, sig := range []os.Signal{syscall.SIGINT, syscall.SIGQUIT, syscall.SIGHUP, syscall.SIGUSR1, syscall.SIGUSR2} {
+	for _, sig := range []os.Signal{syscall.SIGINT, syscall.SIGQUIT, syscall.SIGHUP, syscall.SIGABRT, syscall.SIGUSR1, syscall.SIGUSR2} {
 		// To catch an ignored signal would give the command its default
 		// action, which breaks nohup.
 		if !signal.Ignored(sig) {

@@ -63,6 +63,9 @@ func intervention(r *report.Report) string {
 		why = "reached the output limit (--capture)"
 	case report.Stopped:
 		why = "stopped on request"
+		if r.Cleanup != nil && r.Cleanup.ControllerLost {
+			why = "stopped, and its controller was lost"
+		}
 	default:
 		return ""
 	}

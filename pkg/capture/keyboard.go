@@ -228,12 +228,15 @@ func (k *keyboard) endInput(midLine bool) {
 	}
 }
 
-// stopReading leaves further keys to the shell. The terminal stays raw for the
-// output that is still on its way.
+// stopReading leaves further keys to the shell. Only the terminal's output stays
+// raw, for what is still on its way, so that Ctrl-C can end a wait for that.
 func (k *keyboard) stopReading() {
 	k.locked(func() {
 		k.stopped = true
 		k.signal()
+		if k.outer != nil {
+			k.outer.giveBackKeys()
+		}
 	})
 }
 

@@ -74,10 +74,21 @@ func (o *outerTerminal) typedAhead(eof byte) (typed []byte) {
 // giveBack undoes take. If the terminal was raw already, another relay has it
 // and may have restored it by now; in the background it is the shell's.
 func (o *outerTerminal) giveBack() {
-	if o.taken && o.saved != o.raw && o.foreground() {
-		_ = unix.IoctlSetTermios(o.fd, unix.TCSETS, &o.saved) // It fails only once hung up.
-	}
+	o.restore(o.saved)
 	o.taken = false
+}
+
+// giveBackKeys undoes take for the input alone.
+func (o *outerTerminal) giveBackKeys() {
+	modes := o.saved
+	modes.Oflag = o.raw.Oflag
+	o.restore(modes)
+}
+
+func (o *outerTerminal) restore(modes unix.Termios) {
+	if o.taken && o.saved != o.raw && o.foreground() {
+		_ = unix.IoctlSetTermios(o.fd, unix.TCSETS, &modes) // It fails only once hung up.
+	}
 }
 
 // configure gives a new pty its first settings. outer may be nil.

@@ -22,7 +22,8 @@ type Report struct {
 	Outcome Outcome `json:"outcome"`
 	// Status is how the command's leader ended, whatever the outcome.
 	Status
-	// Error is set when the command did not run, or the supervisor failed.
+	// Error is set when the command did not run, or the supervisor or a
+	// stream failed.
 	Error *Error `json:"error,omitempty"`
 	// Cleanup is absent from a refusal.
 	Cleanup *Cleanup `json:"cleanup,omitempty"`

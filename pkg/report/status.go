@@ -16,7 +16,8 @@ const (
 
 // ExitStatus is what the cgrun command exits with after this run: 123 if the
 // cleanup is not clean, 124 at a limit of time or output, 125 for a refusal,
-// and otherwise the command's own status, or 128 plus its signal.
+// and otherwise the command's own status, or 128 plus its signal. A 0 becomes
+// 125 if cgrun lost some of the command's input or output.
 func (r *Report) ExitStatus() int {
 	switch {
 	case r.Outcome == Refused:
@@ -27,6 +28,8 @@ func (r *Report) ExitStatus() int {
 		return statusLimit
 	case r.Outcome == OOM:
 		return signalBase + int(syscall.SIGKILL)
+	case r.ExitCode != nil && *r.ExitCode == 0 && r.Error != nil:
+		return statusRefused
 	case r.ExitCode != nil:
 		return *r.ExitCode
 	}

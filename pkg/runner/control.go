@@ -53,7 +53,7 @@ func (p *Process) control(ctx context.Context, started chan<- struct{}) {
 	}
 	p.conclude(err == nil)
 	if p.result.Outcome == report.Stopped {
-		p.result.cause = context.Cause(ctx)
+		p.result.stopCause = context.Cause(ctx)
 	}
 }
 

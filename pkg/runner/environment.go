@@ -7,6 +7,8 @@ import (
 	"strings"
 )
 
+const nameCharacters = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789_"
+
 // Environment builds a command's environment from base, usually os.Environ().
 //
 // If allow is not nil, only the variables that it names are kept; an entry is a
@@ -14,7 +16,7 @@ import (
 // for its value in base, if it has one. The result is never nil.
 func Environment(base, allow, set []string) ([]string, error) {
 	for _, pattern := range allow {
-		if name := strings.TrimSuffix(pattern, "*"); name == "" || strings.ContainsAny(name, "*?[]=, \t\n\x00") {
+		if name := strings.TrimSuffix(pattern, "*"); name == "" || strings.Trim(name, nameCharacters) != "" {
 			return nil, fmt.Errorf("the variable pattern %q is neither NAME nor PREFIX*", pattern)
 		}
 	}

@@ -20,7 +20,7 @@ func TestEnvironmentIsBuiltInLayers(t *testing.T) {
 			t.Errorf("allowing %q and setting %q gives %q, %v", c.allow, c.set, got, err)
 		}
 	}
-	for _, pattern := range []string{"", "*", "*_KEY", "A*B", "A**", "A?", "A=1", "A,B"} {
+	for _, pattern := range []string{"", "*", "*_KEY", "A*B", "A**", "A?", "A=1", "A,B", "A|B", "LC_.*"} {
 		if _, err := runner.Environment(base, []string{pattern}, nil); err == nil || !strings.Contains(err.Error(), `"`+pattern+`"`) {
 			t.Errorf("allowing %q gives %v", pattern, err)
 		}

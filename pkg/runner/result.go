@@ -3,7 +3,6 @@ package runner
 import (
 	"errors"
 	"fmt"
-	"slices"
 	"strings"
 
 	"github.com/cgrun/cgrun/internal/text"
@@ -35,8 +34,10 @@ func (e *ExitError) Error() string {
 // Result is the report of a run, with the answers that callers want from it.
 type Result struct {
 	report.Report
-	// cause is the error behind a refusal or a stop.
-	cause error
+	// cause is the error behind Error, and stopCause the context's.
+	cause, stopCause error
+	// truncated is set even if the output is withheld.
+	truncated bool
 }
 
 // OK reports whether the command exited with 0, none of its captured output was
@@ -49,8 +50,8 @@ func (r *Result) Err() error {
 	if r.Outcome != report.Refused && (r.Cleanup == nil || r.Cleanup.Verdict != report.Clean) {
 		reasons = append(reasons, fmt.Errorf("%w (%s)", ErrNotClean, r.Leftovers()))
 	}
-	reasons = append(reasons, r.outcomeError())
-	if r.Outcome != report.OutputLimit && r.truncated() {
+	reasons = append(reasons, r.outcomeError(), r.stopCause)
+	if r.Outcome != report.OutputLimit && r.truncated {
 		reasons = append(reasons, ErrOutputLimit)
 	}
 	if r.cause != nil {
@@ -89,14 +90,6 @@ func (r *Result) outcomeError() error {
 	default:
 		return ErrRefused
 	}
-}
-
-func (r *Result) truncated() bool {
-	outputs := []*report.Output{r.Stdout, r.Stderr}
-	for _, sidecar := range r.Sidecars {
-		outputs = append(outputs, sidecar.Stdout, sidecar.Stderr)
-	}
-	return slices.ContainsFunc(outputs, func(output *report.Output) bool { return output != nil && output.OmittedBytes > 0 })
 }
 
 // Leftovers is one printable sentence on what the run left, for a log.

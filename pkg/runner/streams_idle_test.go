@@ -5,6 +5,7 @@ import (
 	"io"
 	"os"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -115,6 +116,7 @@ func TestHookThatBlocksDefeatsNoDeadline(t *testing.T) {
 			spec.OnActivity, spec.Timeout, spec.IdleTimeout = forever(t), c.timeout, c.idle
 			spec.ExitGrace, spec.Grace = runner.NoWait, runner.NoWait
 			result := run(t, spec, c.want)
+			equal(t, "OK", result.OK(), false)
 			equal(t, "captured all the same", result.Stdout.Text[:2]+result.Stderr.Text, "y\ne\n")
 		})
 	}
@@ -128,4 +130,18 @@ func TestHookMayStopTheRun(t *testing.T) {
 	result, _ := runner.Run(ctx, spec)
 	equal(t, "outcome", result.Outcome, report.Stopped)
 	equal(t, "stdout", result.Stdout.Text, "enough\n")
+}
+
+func TestHookDoesNotHurryASlowWriter(t *testing.T) {
+	t.Parallel()
+	var delivered atomic.Int64
+	spec := shell(t, "head -c 70000 /dev/zero")
+	spec.IdleTimeout, spec.OnActivity = idle, func() {}
+	spec.Stdout = writerFunc(func(p []byte) (int, error) {
+		if delivered.Add(int64(len(p))) == 70000 {
+			time.Sleep(idle + 1500*time.Millisecond)
+		}
+		return len(p), nil
+	})
+	check(t, run(t, spec, report.Exited).Err())
 }

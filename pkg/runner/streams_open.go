@@ -6,6 +6,7 @@ import (
 	"io"
 	"os"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/cgrun/cgrun/pkg/capture"
@@ -21,13 +22,14 @@ type streamSet struct {
 	outputs []*output
 	writers []*sharedWriter
 	hooks   capture.Hooks
+	inHooks atomic.Int32
 	clock   *capture.IdleClock
 
 	// terminal is the main command's pty, if any; attended says that its input
-	// is a terminal too.
-	terminal *capture.Terminal
-	attended bool
-	paused   chan struct{}
+	// is a terminal too, and typed that stdin goes by way of it.
+	terminal        *capture.Terminal
+	attended, typed bool
+	paused          chan struct{}
 
 	// stopWatching is set while the idle clock follows the payload's freezer.
 	stopWatching func()
@@ -151,7 +153,7 @@ func (s *streamSet) openTerminal(stdin *os.File, to io.Writer) (*os.File, error)
 		return nil, &report.Error{Cause: "cannot give the command a terminal: " + err.Error(), Remedy: "use --tty=never"}
 	}
 	s.terminal, s.attended = terminal, hasKeys || hasScreen
-	if keys == stdin {
+	if s.typed = keys == stdin; s.typed {
 		stdin = terminal.File()
 	}
 	return stdin, s.add(out, terminal)
@@ -227,6 +229,8 @@ func (s *streamSet) hook(i int, stderr bool) func([]byte) {
 		return nil
 	}
 	return func(data []byte) {
+		s.inHooks.Add(1)
+		defer s.inHooks.Add(-1)
 		if onActivity != nil {
 			s.hooks.Call("OnActivity", onActivity)
 		}

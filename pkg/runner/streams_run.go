@@ -1,6 +1,7 @@
 package runner
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -68,6 +69,9 @@ func (s *streamSet) finish(outcome report.Outcome, deadline time.Time) (abandone
 	}
 	ctx, cancel := context.WithDeadline(context.Background(), s.readersBy(outcome, deadline))
 	defer cancel()
+	if spec := s.p.spec; spec.OnActivity != nil || spec.OnChunk != nil {
+		go s.watchHooks(ctx, cancel, deadline)
+	}
 	writersBy := s.writersBy(deadline)
 	var finishing sync.WaitGroup
 	for _, out := range s.outputs {
@@ -106,7 +110,7 @@ func (s *streamSet) writersBy(deadline time.Time) time.Time {
 	return time.Now().Add(s.p.clock.allow(max(s.p.spec.KillWait, time.Until(deadline))))
 }
 
-// readersBy is when to give up on writers and hooks that have not taken all the
+// readersBy is when to give up on writers that have not taken all the
 // output. Run bare, a command would have waited for its reader with its last
 // writes, so one that ended by itself has the rest of its own time.
 func (s *streamSet) readersBy(outcome report.Outcome, deadline time.Time) time.Time {
@@ -122,13 +126,24 @@ func (s *streamSet) readersBy(outcome report.Outcome, deadline time.Time) time.T
 	if spec.OuterTimeout > 0 {
 		left = min(left, time.Until(s.p.result.StartedAt.Add(spec.OuterTimeout-forceTime)))
 	}
-	if spec.OnActivity != nil || spec.OnChunk != nil {
-		if spec.IdleTimeout > 0 {
-			left = min(left, spec.IdleTimeout)
-		}
-		left = s.p.clock.allow(min(left, spec.teardownTime()))
-	}
 	return time.Now().Add(max(left, time.Until(deadline)))
+}
+
+// watchHooks gives up on the output if a hook, unlike a slow reader, outlasts
+// the idle timeout or the teardown's time.
+func (s *streamSet) watchHooks(ctx context.Context, giveUp func(), deadline time.Time) {
+	spec := s.p.spec
+	patience := min(cmp.Or(spec.IdleTimeout, units.Forever), spec.teardownTime())
+	for wait := max(s.p.clock.allow(patience), time.Until(deadline)); ; wait = max(patience, moment) {
+		select {
+		case <-ctx.Done():
+			return
+		case <-time.After(wait):
+		}
+		if s.inHooks.Load() > 0 {
+			giveUp()
+		}
+	}
 }
 
 func endedByItself(outcome report.Outcome) bool {
@@ -148,7 +163,10 @@ func (s *streamSet) fill(result *Result) {
 		result.LastActivityAt = s.startedAt
 	}
 	for _, in := range s.inputs {
-		streamsOf(in.command).StdinUnread = &in.unread
+		// A terminal does not say how much of what was typed has been read.
+		if in.command > 0 || !s.typed {
+			streamsOf(in.command).StdinUnread = &in.unread
+		}
 		if in.err != nil {
 			s.fail(fmt.Errorf("the command's input was cut short: %w", in.err))
 		}
@@ -160,7 +178,7 @@ func (s *streamSet) fill(result *Result) {
 		s.judge(out, result)
 	}
 
-	succeeded := result.Outcome == report.Exited && result.ExitCode != nil && *result.ExitCode == 0
+	succeeded := result.Outcome == report.Exited && result.ExitCode != nil && *result.ExitCode == 0 && result.Error == nil
 	if spec.Strict && (!succeeded || result.Cleanup.Verdict != report.Clean) {
 		return
 	}
@@ -177,6 +195,7 @@ func (s *streamSet) fill(result *Result) {
 func (s *streamSet) judge(out *output, result *Result) {
 	spec := s.p.spec
 	overflowed := out.sink.Keep != nil && out.sink.Keep.Overflowed()
+	result.truncated = result.truncated || overflowed
 	switch {
 	case !endedByItself(result.Outcome):
 	case overflowed && (spec.StopOnOverflow || spec.Strict && result.ExitCode != nil && *result.ExitCode == 0):
@@ -185,7 +204,11 @@ func (s *streamSet) judge(out *output, result *Result) {
 		result.Outcome = s.gaveUp
 	}
 	if out.ending.Undelivered {
-		s.p.warn(fmt.Errorf("the end of %s was not delivered: its reader did not take it in time", out))
+		lost := s.p.warn
+		if result.Outcome == report.Exited && !out.ending.Abandoned {
+			lost = s.fail // Nothing else says that something is amiss.
+		}
+		lost(fmt.Errorf("the end of %s was not delivered: its reader did not take it in time", out))
 	}
 	// A reader that has left is no failure: the command gets its SIGPIPE.
 	if err := out.ending.Err; err != nil && !errors.Is(err, syscall.EPIPE) && !errors.Is(err, io.ErrClosedPipe) {
@@ -195,9 +218,10 @@ func (s *streamSet) judge(out *output, result *Result) {
 
 // fail records a failure that the command could not see for itself.
 func (s *streamSet) fail(err error) {
-	s.p.warn(err)
-	if s.p.result.cause == nil && s.p.result.Error == nil {
-		s.p.result.cause = err
+	if result := s.p.result; result.Error == nil {
+		result.Error, result.cause = record.Explain(err), err
+	} else {
+		s.p.warn(err)
 	}
 }
 
