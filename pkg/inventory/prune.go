@@ -27,7 +27,7 @@ func (g *collection) pruneFiles(runs []Run) {
 	// spared holds the ids whose scratch is in use, or has a record to go by.
 	spared := map[string]bool{}
 	for _, r := range runs {
-		spared[r.ID] = !r.gone()
+		spared[r.ID] = spared[r.ID] || !r.gone()
 	}
 	for uid, h := range g.histories() {
 		var kept []string
@@ -71,8 +71,9 @@ func (g *collection) pruneUnrecordedScratch(spared map[string]bool, before time.
 	paths, _ := filepath.Glob(filepath.Join(os.TempDir(), "cgrun-*-*"))
 	for _, path := range paths {
 		var stat unix.Stat_t
-		id, rest, ok := idIn(filepath.Base(path))
-		if !ok || !strings.HasPrefix(rest, "-") || spared[id] || unix.Lstat(path, &stat) != nil {
+		// Only its name and its mode tell it from somebody's own directory.
+		id, ok := idOfScratch(filepath.Base(path))
+		if !ok || spared[id] || unix.Lstat(path, &stat) != nil || stat.Mode&0o077 != 0 {
 			continue
 		}
 		changed := time.Unix(stat.Mtim.Unix())
