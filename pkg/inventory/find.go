@@ -3,6 +3,7 @@ package inventory
 import (
 	"errors"
 	"fmt"
+	"os"
 	"slices"
 	"strings"
 
@@ -12,7 +13,7 @@ import (
 // Find returns the one run that name means: an id or the start of one, a unit
 // with or without ".scope", or a cgroup's path. A foreign scope needs its
 // whole name. A unit's name means the scope that has it now, or else the last
-// run that did.
+// run that did. Among records with one id, the caller's own is meant.
 func (inv Inventory) Find(name string) (Run, error) {
 	runs, failures := inv.FindAll([]string{name})
 	return runs[0], failures[0]
@@ -38,11 +39,21 @@ func (inv Inventory) find(name string, found findings) (Run, error) {
 	byID := func(r Run) bool { return r.ID == name }
 	byPrefix := func(r Run) bool { return !r.Foreign && strings.HasPrefix(r.ID, name) }
 
+	// Any user can copy an id. A copy never answers for the caller's own run.
+	own := func(r Run) bool { return r.UID == os.Geteuid() }
+
 	// The cheaper and more exact sources come first.
 	var recorded []Run
 	for _, candidates := range []func() []Run{
-		func() []Run { return matching(found.runs, func(r Run) bool { return byID(r) || byUnit(r) }) },
-		func() []Run { recorded = inv.finished(name); return matching(recorded, byID) },
+		func() []Run {
+			live := matching(found.runs, func(r Run) bool { return byID(r) || byUnit(r) })
+			if len(live) > 0 && !slices.ContainsFunc(live, own) && inv.History != nil {
+				return append(live, matching(inv.finishedOf(os.Geteuid(), *inv.History, name), byID)...)
+			}
+			return live
+		},
+		func() []Run { recorded = inv.finished(name); return matching(matching(recorded, byID), own) },
+		func() []Run { return matching(recorded, byID) },
 		func() []Run { return inv.logged(name) },
 		func() []Run { return matching(inv.failedScopes(), byUnit) },
 		func() []Run {
@@ -51,7 +62,7 @@ func (inv Inventory) find(name string, found findings) (Run, error) {
 		func() []Run { return latest(matching(inv.finished(""), byUnit)) },
 	} {
 		if runs := candidates(); len(runs) == 1 {
-			runs[0].User = userNames{}.name(runs[0].UID)
+			complete(runs)
 			return runs[0], nil
 		} else if len(runs) > 1 {
 			return Run{}, ambiguous(name, runs)
@@ -64,7 +75,7 @@ func (inv Inventory) find(name string, found findings) (Run, error) {
 // is between the two, or it runs without the cgroup layer.
 func (inv Inventory) logged(id string) (runs []Run) {
 	for uid, h := range inv.histories() {
-		r := Run{ID: id, State: Finished, Detached: true, Command: []string{}, history: h}
+		r := Run{ID: id, State: Finished, Detached: true, history: h}
 		r.UID = uid
 		if log, err := r.openLog(); err == nil {
 			if log.Active() {

@@ -126,13 +126,20 @@ func (r Run) tree(stats map[int]proc.Stat) (tree []Process) {
 			}
 			stat := stats[pid]
 			tree = append(tree, Process{
-				PID: pid, Parent: stat.Parent, Depth: depth, Command: proc.Command(pid), State: string(stat.State),
+				PID: pid, Parent: stat.Parent, Depth: depth, State: string(stat.State),
 				LeftGroup: !slices.Contains(groups, stat.PGID), LeftSession: !slices.Contains(sessions, stat.SID),
 			})
 			descend(pid, depth+1)
 		}
 	}
 	descend(0, 0)
+	pids := make([]int, len(tree))
+	for i, p := range tree {
+		pids[i] = p.PID
+	}
+	for i, line := range commandLines(pids) {
+		tree[i].Command = line
+	}
 	return tree
 }
 

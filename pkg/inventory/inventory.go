@@ -78,6 +78,8 @@ type Run struct {
 	// dir and inode say which cgroup it is. The kernel never reuses the number.
 	dir   string
 	inode uint64
+	// eldest is the process whose command line stands for a foreign scope.
+	eldest int
 	// note is what the run says of itself.
 	note report.Live
 	// history is where its record is, or will be.
@@ -109,13 +111,7 @@ func (inv Inventory) List(include Include) ([]Run, error) {
 	if include.Finished {
 		runs = append(runs, absent(inv.finished(""), runs, func(r Run) string { return r.ID })...)
 	}
-	users := userNames{}
-	for i := range runs {
-		runs[i].User = users.name(runs[i].UID)
-		if runs[i].Command == nil {
-			runs[i].Command = []string{}
-		}
-	}
+	complete(runs)
 	slices.SortFunc(runs, func(a, b Run) int {
 		return cmp.Or(a.StartedAt.Compare(b.StartedAt), cmp.Compare(a.ID, b.ID), cmp.Compare(a.UID, b.UID))
 	})

@@ -73,18 +73,23 @@ func (inv Inventory) eachRecord(uid int, h report.History, prefix string, visit 
 // finished returns the recorded runs whose ids start with prefix.
 func (inv Inventory) finished(prefix string) (runs []Run) {
 	for uid, h := range inv.histories() {
-		inv.eachRecord(uid, h, prefix, func(record *report.Report) {
-			r := Run{
-				ID: record.ID, State: Finished, Command: record.Command, Origin: record.Origin,
-				MemoryBytes: record.Usage.MemoryPeakBytes, CPUSeconds: record.Usage.CPUSeconds,
-				EndedAt: record.EndedAt, Outcome: record.Outcome, Status: record.Status, history: h,
-			}
-			if c := record.Cleanup; c != nil {
-				r.Unit, r.Backend, r.Cgroup, r.Verdict = c.Cgroup.Unit, c.Cgroup.Backend, c.Cgroup.Path, c.Verdict
-			}
-			runs = append(runs, r)
-		})
+		runs = append(runs, inv.finishedOf(uid, h, prefix)...)
 	}
+	return runs
+}
+
+func (inv Inventory) finishedOf(uid int, h report.History, prefix string) (runs []Run) {
+	inv.eachRecord(uid, h, prefix, func(record *report.Report) {
+		r := Run{
+			ID: record.ID, State: Finished, Command: record.Command, Origin: record.Origin,
+			MemoryBytes: record.Usage.MemoryPeakBytes, CPUSeconds: record.Usage.CPUSeconds,
+			EndedAt: record.EndedAt, Outcome: record.Outcome, Status: record.Status, history: h,
+		}
+		if c := record.Cleanup; c != nil {
+			r.Unit, r.Backend, r.Cgroup, r.Verdict = c.Cgroup.Unit, c.Cgroup.Backend, c.Cgroup.Path, c.Verdict
+		}
+		runs = append(runs, r)
+	})
 	return runs
 }
 

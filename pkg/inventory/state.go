@@ -166,7 +166,7 @@ func (s *search) visitForeign(c *scope.Cgroup, r Run, depth int) int {
 		r.State = Frozen
 	}
 	if pids, _ := c.PIDs(); len(pids) > 0 {
-		r.Command = []string{proc.Command(eldest(pids))}
+		r.eldest = eldest(pids)
 	}
 	if !r.gone() {
 		s.add(&s.runs, r)

@@ -11,7 +11,6 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/cgrun/cgrun/internal/journal"
-	"github.com/cgrun/cgrun/internal/proc"
 	"github.com/cgrun/cgrun/internal/units"
 	"github.com/cgrun/cgrun/pkg/report"
 	"github.com/cgrun/cgrun/pkg/scope"
@@ -162,10 +161,20 @@ func (r Run) tearDown(ctx context.Context, c *scope.Cgroup, grace time.Duration,
 		e.note(r.recordAbandoned(e, usage))
 	}
 	patience := time.Duration(0)
-	if r.Backend != string(scope.Direct) && unix.Access("/run/systemd/system", unix.F_OK) == nil {
-		patience = settleWait
+	if r.Backend != string(scope.Direct) {
+		patience = systemdWait()
 	}
 	r.remove(ctx, c, patience, e)
+}
+
+// systemdWait is how long to leave an empty scope to systemd, if that is the
+// init. To remove it first would cancel the kernel's notice that it is empty,
+// and leave the unit active for ever.
+func systemdWait() time.Duration {
+	if unix.Access("/run/systemd/system", unix.F_OK) != nil {
+		return 0
+	}
+	return settleWait
 }
 
 func payloadUsage(c *scope.Cgroup) report.Usage {
@@ -178,8 +187,8 @@ func payloadUsage(c *scope.Cgroup) report.Usage {
 }
 
 func name(pids []int, sig syscall.Signal) (named []report.Process) {
-	for _, pid := range pids[:min(len(pids), maxNamed)] {
-		p := report.Process{PID: pid, Command: proc.Command(pid)}
+	for i, line := range commandLines(pids[:min(len(pids), maxNamed)]) {
+		p := report.Process{PID: pids[i], Command: line}
 		if sig != 0 {
 			p.Signal = units.SignalName(sig)
 		}
@@ -202,8 +211,7 @@ func (e *Evidence) observe(c *scope.Cgroup) {
 }
 
 // remove clears an empty scope away, once its controller or systemd has had
-// time to. To remove it under systemd would cancel the kernel's notice that it
-// is empty, and leave the unit active for ever.
+// time to.
 func (r Run) remove(ctx context.Context, c *scope.Cgroup, patience time.Duration, e *Evidence) {
 	if e.Cgroup.State == report.Empty && !r.awaitRemoval(ctx, patience) {
 		e.note(c.Remove())
