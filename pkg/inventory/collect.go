@@ -26,7 +26,8 @@ type CollectOptions struct {
 	// Before, unless zero, confines the collection to what is older: runs that
 	// started, and records and scratch of runs that ended, before then. If it
 	// is zero, abandoned runs go at any age, scratch after 7 days, and records
-	// by their history's bounds.
+	// by their history's bounds. Failed units, which have no age, and records
+	// beyond their history's count go either way.
 	Before time.Time
 }
 
@@ -75,15 +76,7 @@ func (inv Inventory) Collect(ctx context.Context, o CollectOptions) ([]Removal, 
 	}
 	g := collection{Inventory: inv, CollectOptions: o}
 	g.stopAbandoned(ctx, found.runs)
-	for _, husk := range matching(found.husks, g.oldEnough) {
-		g.remove(Removal{Kind: EmptyCgroup, Name: husk.Cgroup, UID: husk.UID}, func() error {
-			c, err := husk.open()
-			if err != nil {
-				return err
-			}
-			return errors.Join(c.Remove(), c.Close())
-		})
-	}
+	g.removeHusks(ctx, matching(found.husks, g.oldEnough))
 	for _, unit := range inv.failedScopes() {
 		if !unit.Foreign {
 			g.remove(Removal{Kind: FailedUnit, Name: unit.Unit, UID: unit.UID}, func() error { return resetFailed(unit) })
@@ -112,6 +105,21 @@ func (g *collection) note(what Removal) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	g.removals = append(g.removals, what)
+}
+
+func (g *collection) removeHusks(ctx context.Context, husks []Run) {
+	settling, cancel := context.WithTimeout(ctx, systemdWait())
+	defer cancel()
+	for _, husk := range husks {
+		g.remove(Removal{Kind: EmptyCgroup, Name: husk.Cgroup, UID: husk.UID}, func() error {
+			poll(settling, husk.gone)
+			c, err := husk.open()
+			if err != nil {
+				return err
+			}
+			return errors.Join(c.Remove(), c.Close())
+		})
+	}
 }
 
 func (g *collection) stopAbandoned(ctx context.Context, runs []Run) {

@@ -12,6 +12,8 @@ import (
 	"testing"
 	"time"
 
+	"github.com/cgrun/cgrun/internal/detach"
+	"github.com/cgrun/cgrun/internal/runlog"
 	"github.com/cgrun/cgrun/internal/testhost"
 	"github.com/cgrun/cgrun/pkg/report"
 	"github.com/cgrun/cgrun/pkg/scope"
@@ -106,6 +108,29 @@ func TestAScopeIsAbandonedOnlyOnceNobodyHoldsIt(t *testing.T) {
 			t.Errorf("got %+v, %v; want %s", runs, err, want)
 		}
 		_ = s.Close()
+	}
+}
+
+func TestSystemdIsGivenTimeToRemoveAnEmptyScope(t *testing.T) {
+	testhost.Need(t, testhost.Systemd)
+	inv := Inventory{Root: testhost.NewCgroup(t)}
+	dir := filepath.Join(inv.Root, detach.Unit("aaaaaaaa"))
+	must(t, errors.Join(os.Mkdir(dir, 0o755), syscall.Setxattr(dir, "user.cgrun."+detach.Note, []byte("1"), 0)))
+	began := time.Now()
+	removals, err := inv.Collect(t.Context(), CollectOptions{})
+	if must(t, err); len(removals) != 1 || removals[0].Error != "" || time.Since(began) < settleWait {
+		t.Errorf("got %+v after %s", removals, time.Since(began))
+	}
+}
+
+func TestWaitDoesNotBlameARunForItsLostRecord(t *testing.T) {
+	r := Run{ID: "a", State: Running, Detached: true, dir: filepath.Join(t.TempDir(), "gone"), history: report.History{Dir: t.TempDir()}}
+	log, err := runlog.Create(r.history, r.ID, 0)
+	must(t, err)
+	must(t, log.Close())
+	r.UID = os.Geteuid()
+	if _, err := r.Wait(t.Context()); err == nil || !strings.Contains(err.Error(), "could not be written") || strings.Contains(err.Error(), "cgrun stop") {
+		t.Errorf("got %v", err)
 	}
 }
 

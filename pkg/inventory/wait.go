@@ -33,8 +33,10 @@ func (r Run) Wait(ctx context.Context) (*report.Report, error) {
 		return record, err
 	case ctx.Err() != nil:
 		return nil, ctx.Err()
-	case r.State == Abandoned || r.Detached && r.history.Dir != "" || !r.awaitRemoval(ctx, settleWait):
+	case r.State == Abandoned || !r.awaitRemoval(ctx, settleWait):
 		return nil, fmt.Errorf(`%s: %w, so its status is not known; "cgrun stop %[1]s" ends what is left`, r.ID, ErrAbandoned)
+	case r.Detached && r.history.Dir != "":
+		return nil, fmt.Errorf("%s is over, with no status: %w, or its record could not be written in %s", r.ID, ErrAbandoned, r.history.Dir)
 	}
 	return nil, fmt.Errorf("%s ended and left no record of its status; its history is off or cannot be written", r.ID)
 }
