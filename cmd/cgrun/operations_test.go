@@ -44,6 +44,17 @@ func TestTheListFitsTheTerminal(t *testing.T) {
 	}
 }
 
+func TestOneRecordCannotWidenEveryRow(t *testing.T) {
+	huge := strings.Repeat("x", 1<<20)
+	runs := append(oddRuns(), inventory.Run{ID: "a", State: inventory.Finished, Unit: huge, Outcome: report.Outcome(huge), Verdict: report.Verdict(huge)})
+	l := listing{include: inventory.Include{Finished: true}}
+	for _, line := range l.table(runs, 0) {
+		if len(line) > 2000 {
+			t.Fatalf("a line has %d bytes", len(line))
+		}
+	}
+}
+
 func TestALogIsEscapedWhereverItsWritesAreSplit(t *testing.T) {
 	const raw, want = "é日\tb\r\n\x1b[2J\rx\u009b\xff\n\xe6", "é日\tb\n" + `\x1b[2J\rx\u009b\xff` + "\n" + `\xe6`
 	for size := 1; size <= len(raw); size++ {

@@ -47,7 +47,7 @@ The status is 123 if something could not be removed.`,
 	}
 	f := cmd.Flags()
 	f.BoolVarP(&options.DryRun, "dry-run", "n", false, "say what would go, and change nothing")
-	f.Var(&olderThan, "older-than", "take all that is older than this, and nothing newer: runs, records and scratch alike")
+	f.Var(&olderThan, "older-than", "use this age in place of the defaults, for runs, records and scratch alike")
 	f.StringVar(&root, "cgroup-parent", "", "search for runs only under this cgroup `DIR`")
 	f.BoolVar(&asJSON, "json", false, "print an array of objects")
 	return cmd

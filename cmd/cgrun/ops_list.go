@@ -17,6 +17,9 @@ import (
 	"github.com/cgrun/cgrun/pkg/inventory"
 )
 
+// longestUnit is the most that systemd allows in a name.
+const longestUnit = 255
+
 // listing is one use of "cgrun list".
 type listing struct {
 	include            inventory.Include
@@ -168,10 +171,11 @@ func (l *listing) table(runs []inventory.Run, width int) []string {
 		if l.include.Finished {
 			row = append(row, outcomeOf(r), string(r.Verdict))
 		}
-		row = append(row, fit(commandOf(r), 1000))
+		// Every row is padded to the widest, and a record can say anything.
 		for n := range row {
-			row[n] = cmp.Or(row[n], "-")
+			row[n] = cmp.Or(fit(text.Line(row[n]), longestUnit), "-")
 		}
+		row = append(row, cmp.Or(fit(commandOf(r), 1000), "-"))
 		rows[i] = row
 	}
 	return formatTable(append(columns, column{title: "COMMAND", least: 10}), rows, width)

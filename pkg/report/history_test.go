@@ -121,7 +121,7 @@ func TestLoadRefusesWhatSaveDidNotWrite(t *testing.T) {
 	}
 	for id, want := range map[string]string{
 		"cut": "damaged", "future": "version 2", "copy": "another run", "link": "symbolic link",
-		"fifo": "regular", "huge": "16 MiB", "../good": "not a run id", "none": "no such file",
+		"fifo": "regular", "huge": "16 MiB", "../good": "not a run id", "--help": "not a run id", "none": "no such file",
 	} {
 		if _, err := h.Load(id); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("%s: %v, want %q", id, err, want)
