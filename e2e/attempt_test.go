@@ -1,6 +1,7 @@
 package e2e_test
 
 import (
+	"encoding/json"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -84,8 +85,10 @@ func (at *attempt) failf(format string, args ...any) {
 
 // stored returns the report, or nil if there is none yet.
 func (at *attempt) stored() *report.Report {
+	writing := at.supervisor != nil && !at.supervisor.exitsWithin(0)
 	data, _ := os.ReadFile(at.file("r.json"))
-	if len(data) == 0 {
+	// The file is written in place, so a supervisor that still runs may be half way through it.
+	if len(data) == 0 || !json.Valid(data) && writing {
 		return nil
 	}
 	r, err := parseReport(data)

@@ -2,6 +2,9 @@ package e2e_test
 
 import (
 	"fmt"
+	"os"
+	"path/filepath"
+	"strconv"
 	"strings"
 	"testing"
 	"time"
@@ -61,25 +64,29 @@ func TestDescriptorsExhausted(t *testing.T) {
 	}, "--capture=1K")
 }
 
-// inCgroupWith returns a wrapper that starts cgrun below a cgroup with one setting, which then
-// covers the controller, the supervisor and the command.
-func inCgroupWith(t *testing.T, file string) func(int) []string {
-	const script = `echo "$2" >"$0/$1" && mkdir "$0/leaf" && echo 0 >"$0/leaf/cgroup.procs" && shift 3 && exec cgrun --cgroup-parent "$0" "$@"`
-	return func(limit int) []string {
-		return []string{"sh", "-c", script, testhost.NewCgroup(t), file, fmt.Sprint(limit)}
-	}
+// limitedCgroup returns a new cgroup with one setting.
+func limitedCgroup(t *testing.T, file string, limit int) string {
+	dir := testhost.NewCgroup(t)
+	must(t, os.WriteFile(filepath.Join(dir, file), []byte(strconv.Itoa(limit)), 0))
+	return dir
 }
 
+// The limit covers the supervisor, the gate and the command. The controller stays outside it: a Go
+// program that cannot start a thread dies, and a run that loses both parties is left to gc.
 func TestPIDsExhausted(t *testing.T) {
 	t.Parallel()
-	squeeze(newArena(t, testhost.Root|testhost.Controllers|testhost.Disposable), 4, 2, inCgroupWith(t, "pids.max"))
+	squeeze(newArena(t, testhost.Root|testhost.Controllers|testhost.Disposable), 0, 1, func(limit int) []string {
+		return []string{"sh", "-c", `shift; exec cgrun --cgroup-parent "$0" "$@"`, limitedCgroup(t, "pids.max", limit)}
+	})
 }
 
 // The limit is not the run's own, so the kernel may choose among cgrun's processes too.
 func TestMemoryExhausted(t *testing.T) {
 	t.Parallel()
 	at := newArena(t, testhost.Root|testhost.Controllers|testhost.Disposable).newAttempt("hog")
-	at.launch(inCgroupWith(t, "memory.max")(64<<20), []string{"--scratch", "--exit-grace=0"},
+	dir := limitedCgroup(t, "memory.max", 64<<20)
+	inside := []string{"sh", "-c", `mkdir "$0/leaf" && echo 0 >"$0/leaf/cgroup.procs" && exec "$@"`, dir}
+	at.launch(inside, []string{"--cgroup-parent=" + dir, "--scratch", "--exit-grace=0"},
 		"sh", "-c", `setsid sleep 600 & exec perl -e 'push @all, "x" x 1e6 for 1 .. 500'`)
 	if !at.rightOrRefused() || at.stored().Signal != "SIGKILL" {
 		at.failf("want a clean run whose command was killed")

@@ -91,12 +91,13 @@ func (s *suite) boot(ctx context.Context, machine string, steps []step) {
 	cmd.Cancel = func() error { return cmd.Process.Signal(syscall.SIGTERM) }
 	cmd.WaitDelay = 10 * time.Second
 	output := newTranscript(steps, s.tally.record)
-	cmd.Stdout, cmd.Stderr = output, output
+	cmd.Stdout, cmd.Stderr = output, os.Stderr
 	output.close(cmd.Run())
 }
 
 func (s *suite) script(steps []step, job string) string {
 	var script strings.Builder
+	script.WriteString("exec 2>&1\n")
 	for _, st := range steps {
 		command := slices.Concat(
 			[]string{"env", "-C", st.pkg.dir, testhost.Variable + "=" + st.host.Name, "CGRUN_TEST_BINARY=" + job + "/cgrun"},
