@@ -6,6 +6,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/cgrun/cgrun/internal/live"
 	"github.com/cgrun/cgrun/pkg/report"
 )
 
@@ -81,7 +82,7 @@ type Run struct {
 	// eldest is the process whose command line stands for a foreign scope.
 	eldest int
 	// note is what the run says of itself.
-	note report.Live
+	note live.Note
 	// history is where its record is, or will be.
 	history report.History
 }

@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"github.com/cgrun/cgrun/internal/detach"
+	"github.com/cgrun/cgrun/internal/live"
 	"github.com/cgrun/cgrun/internal/runlog"
 	"github.com/cgrun/cgrun/internal/testhost"
 	"github.com/cgrun/cgrun/pkg/report"
@@ -102,7 +103,7 @@ func TestAScopeIsAbandonedOnlyOnceNobodyHoldsIt(t *testing.T) {
 	must(t, err)
 	s, err := placement.Create()
 	must(t, err)
-	must(t, s.Root.SetNote(runNote, report.Live{ID: "ending"}.Encode()))
+	must(t, s.Root.SetNote(runNote, live.Note{ID: "ending"}.Encode()))
 	for _, want := range []State{Stopping, Abandoned} {
 		if runs, err := inv.List(Include{}); err != nil || len(runs) != 1 || runs[0].State != want {
 			t.Errorf("got %+v, %v; want %s", runs, err, want)

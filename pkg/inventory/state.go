@@ -13,6 +13,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/cgrun/cgrun/internal/detach"
+	"github.com/cgrun/cgrun/internal/live"
 	"github.com/cgrun/cgrun/internal/proc"
 	"github.com/cgrun/cgrun/pkg/report"
 	"github.com/cgrun/cgrun/pkg/scope"
@@ -108,22 +109,22 @@ func (r *Run) describe(note []byte) error {
 	if id, ok := idOfUnit(r.Unit); ok {
 		r.ID = id
 	}
-	var live report.Live
-	if err := json.Unmarshal(note, &live); err != nil {
+	var said live.Note
+	if err := json.Unmarshal(note, &said); err != nil {
 		return err
 	}
-	if err := report.CheckID(live.ID); err != nil {
+	if err := report.CheckID(said.ID); err != nil {
 		return err
 	}
-	live.UID = r.UID
+	said.UID = r.UID
 	// A date in the future would put a run beyond every --older-than.
-	if live.StartedAt.IsZero() || live.StartedAt.After(time.Now()) {
-		live.StartedAt = r.StartedAt
+	if said.StartedAt.IsZero() || said.StartedAt.After(time.Now()) {
+		said.StartedAt = r.StartedAt
 	}
-	r.ID, r.Command, r.Origin, r.Backend, r.Detached = live.ID, live.Command, live.Origin, live.Backend, live.Detached
-	r.note = live
-	if filepath.IsAbs(live.HistoryDir) {
-		r.history.Dir = live.HistoryDir
+	r.ID, r.Command, r.Origin, r.Backend, r.Detached = said.ID, said.Command, said.Origin, said.Backend, said.Detached
+	r.note = said
+	if filepath.IsAbs(said.HistoryDir) {
+		r.history.Dir = said.HistoryDir
 	}
 	return nil
 }

@@ -14,6 +14,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/cgrun/cgrun/internal/fdpass"
+	"github.com/cgrun/cgrun/internal/live"
 	"github.com/cgrun/cgrun/internal/proc"
 	"github.com/cgrun/cgrun/internal/scratch"
 	"github.com/cgrun/cgrun/internal/units"
@@ -214,27 +215,27 @@ func (s *supervisor) announce() error {
 	return s.tell(protocol.Event{Ready: &ready}, files...)
 }
 
-func (s *supervisor) live() report.Live {
+func (s *supervisor) live() live.Note {
 	r := &s.plan.Report
-	live := report.Live{
+	note := live.Note{
 		ID: r.ID, Command: r.Command, Origin: r.Origin, Limits: r.Limits, Sandbox: r.Sandbox,
 		Backend: string(scope.Direct), Leader: s.run.Groups[0].PID, Detached: s.plan.Detached,
 		StopSignal: units.SignalName(s.plan.StopSignals[0]), GraceSeconds: new(s.plan.Grace.Seconds()),
 		Scratch: s.destination.Scratch,
 	}
 	if s.plan.Enrol != nil {
-		live.Backend = string(scope.Systemd)
+		note.Backend = string(scope.Systemd)
 	}
 	if s.destination.History != nil {
-		live.HistoryDir = s.destination.History.Dir
+		note.HistoryDir = s.destination.History.Dir
 	}
 	for _, group := range s.run.Groups[1:] {
-		live.SidecarLeaders = append(live.SidecarLeaders, group.PID)
+		note.SidecarLeaders = append(note.SidecarLeaders, group.PID)
 	}
 	if s.plan.Timeout > 0 {
-		live.Deadline = time.Now().Add(s.plan.Timeout)
+		note.Deadline = time.Now().Add(s.plan.Timeout)
 	}
-	return live
+	return note
 }
 
 // dropPrivileges makes this process the command's user, whose processes must

@@ -1,4 +1,4 @@
-package report_test
+package live_test
 
 import (
 	"encoding/json"
@@ -7,6 +7,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/cgrun/cgrun/internal/live"
 	"github.com/cgrun/cgrun/pkg/report"
 )
 
@@ -18,18 +19,18 @@ func TestLiveEncodesWithinItsBound(t *testing.T) {
 		labels[fmt.Sprint("k", i)] = "v"
 	}
 	for name, c := range map[string]struct {
-		change    func(*report.Live)
+		change    func(*live.Note)
 		truncated bool
 	}{
-		"plain":          {func(*report.Live) {}, false},
-		"long argument":  {func(l *report.Live) { l.Command = []string{"sh", huge} }, true},
-		"many arguments": {func(l *report.Live) { l.Command = slices.Insert(make([]string, 1<<17), 0, "sh") }, true},
-		"everything":     {func(l *report.Live) { l.Command, l.Labels, l.Directory = []string{"sh", huge}, labels, huge }, true},
+		"plain":          {func(*live.Note) {}, false},
+		"long argument":  {func(l *live.Note) { l.Command = []string{"sh", huge} }, true},
+		"many arguments": {func(l *live.Note) { l.Command = slices.Insert(make([]string, 1<<17), 0, "sh") }, true},
+		"everything":     {func(l *live.Note) { l.Command, l.Labels, l.Directory = []string{"sh", huge}, labels, huge }, true},
 	} {
-		live := report.Live{ID: "abc", Command: []string{"sh"}, Scratch: "/tmp/s", Origin: report.Origin{Labels: map[string]string{"a": "kept"}}}
-		c.change(&live)
-		data := live.Encode()
-		var got report.Live
+		note := live.Note{ID: "abc", Command: []string{"sh"}, Scratch: "/tmp/s", Origin: report.Origin{Labels: map[string]string{"a": "kept"}}}
+		c.change(&note)
+		data := note.Encode()
+		var got live.Note
 		if err := json.Unmarshal(data, &got); err != nil || len(data) > 32<<10 {
 			t.Fatalf("%s: %d bytes, %v", name, len(data), err)
 		}

@@ -1,4 +1,5 @@
-package report
+// Package live is the note in which a run describes itself while it lasts.
+package live
 
 import (
 	"encoding/json"
@@ -6,21 +7,23 @@ import (
 	"slices"
 	"strings"
 	"time"
+
+	"github.com/cgrun/cgrun/pkg/report"
 )
 
-// maxLiveBytes keeps a description well inside the kernel's 64 KiB for one
+// maxBytes keeps a description well inside the kernel's 64 KiB for one
 // extended attribute.
-const maxLiveBytes = 32 << 10
+const maxBytes = 32 << 10
 
-// Live is what a run says of itself while it lasts, in the extended attribute
+// Note is what a run says of itself while it lasts, in the extended attribute
 // user.cgrun.run of its scope's directory. Every user of the host can read it,
 // as they can the command line, and the run's owner can write anything there:
 // it is something to show, never authority.
-type Live struct {
+type Note struct {
 	Schema  int      `json:"schema"`
 	ID      string   `json:"id"`
 	Command []string `json:"command"`
-	Origin
+	report.Origin
 
 	// Backend is "systemd" or "cgroup".
 	Backend string `json:"backend,omitempty"`
@@ -35,25 +38,25 @@ type Live struct {
 	Deadline time.Time `json:"deadline,omitzero"`
 	// StopSignal, a name such as "SIGTERM", and GraceSeconds are how the run
 	// asked to be stopped.
-	StopSignal   string   `json:"stop_signal,omitempty"`
-	GraceSeconds *float64 `json:"grace_seconds,omitempty"`
-	Limits       Limits   `json:"limits,omitzero"`
-	Scratch      string   `json:"scratch,omitempty"`
-	Sandbox      *Sandbox `json:"sandbox,omitempty"`
+	StopSignal   string          `json:"stop_signal,omitempty"`
+	GraceSeconds *float64        `json:"grace_seconds,omitempty"`
+	Limits       report.Limits   `json:"limits,omitzero"`
+	Scratch      string          `json:"scratch,omitempty"`
+	Sandbox      *report.Sandbox `json:"sandbox,omitempty"`
 	// Truncated means that Encode had to shorten the description.
 	Truncated bool `json:"truncated,omitempty"`
 }
 
 // Encode returns l as at most 32 KiB of JSON. To fit, it shortens the command
 // first, then the sandbox's policy, then the labels and paths.
-func (l Live) Encode() []byte {
-	l.Schema = Schema
+func (l Note) Encode() []byte {
+	l.Schema = report.Schema
 	for _, shorten := range []func(){
 		func() {},
 		func() { l.Command = clipCommand(l.Command, 2048) },
 		func() {
 			if l.Sandbox != nil {
-				l.Sandbox = &Sandbox{BwrapPath: l.Sandbox.BwrapPath, BwrapVersion: l.Sandbox.BwrapVersion}
+				l.Sandbox = &report.Sandbox{BwrapPath: l.Sandbox.BwrapPath, BwrapVersion: l.Sandbox.BwrapVersion}
 			}
 		},
 		func() { l.Labels = clipLabels(l.Labels, 1024) },
@@ -61,13 +64,13 @@ func (l Live) Encode() []byte {
 		func() { l.Scratch, l.HistoryDir = "", "" },
 	} {
 		shorten()
-		if data, err := json.Marshal(l); err == nil && len(data) <= maxLiveBytes {
+		if data, err := json.Marshal(l); err == nil && len(data) <= maxBytes {
 			return data
 		}
 		l.Truncated = true
 	}
 	// Strings and numbers alone cannot fail to encode.
-	data, _ := json.Marshal(Live{Schema: Schema, ID: clip(l.ID, 64), Origin: Origin{UID: l.UID}, Truncated: true})
+	data, _ := json.Marshal(Note{Schema: report.Schema, ID: clip(l.ID, 64), Origin: report.Origin{UID: l.UID}, Truncated: true})
 	return data
 }
 
