@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"sync"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -24,6 +25,11 @@ func (p *Process) launch() (err error) {
 	}
 	if err := p.resolve(); err != nil {
 		return err
+	}
+	if p.placement != nil {
+		var priming sync.WaitGroup
+		defer priming.Wait()
+		priming.Go(p.placement.Prime)
 	}
 	if p.sandbox != nil {
 		if err := p.sandbox.open(); err != nil {

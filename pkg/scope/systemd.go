@@ -63,11 +63,17 @@ func (p *Placement) placeUnit(o Options) (err error) {
 		return nil
 	}
 	// An early answer from the usual place. Enrol asks the scope itself.
-	dir, _ := plan.Caller.Mount.directory(fmt.Sprintf("/user.slice/user-%d.slice/user@%[1]d.service", uid))
-	if _, err := os.Stat(dir); err != nil || !plan.User {
-		dir = plan.Caller.Mount.Dir
+	return p.checkControllers(controllersOf(p.managerDirectory()))
+}
+
+// managerDirectory is where the manager's own cgroup usually is.
+func (p *Placement) managerDirectory() string {
+	mount := p.plan.Caller.Mount
+	dir, _ := mount.directory(fmt.Sprintf("/user.slice/user-%d.slice/user@%[1]d.service", os.Geteuid()))
+	if _, err := os.Stat(dir); err != nil || !p.plan.User {
+		return mount.Dir
 	}
-	return p.checkControllers(controllersOf(dir))
+	return dir
 }
 
 // managerSocket finds a manager's private socket. XDG_RUNTIME_DIR is only a
