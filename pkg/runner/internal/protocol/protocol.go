@@ -139,9 +139,9 @@ type Scope struct {
 // Destination is where the report goes, and what goes once it is there.
 type Destination struct {
 	// File is the report's file, which was opened at Path.
-	File    File
-	Regular bool
-	Path    fdpass.String
-	History *report.History
-	Scratch fdpass.String
+	File          File
+	Regular, Made bool
+	Path          fdpass.String
+	History       *report.History
+	Scratch       fdpass.String
 }

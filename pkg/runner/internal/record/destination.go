@@ -24,7 +24,8 @@ type Destination struct {
 func (d *Destination) Export(files *protocol.Files) protocol.Destination {
 	sent := protocol.Destination{History: d.History, Scratch: fdpass.String(d.Scratch)}
 	if d.File != nil {
-		sent.File, sent.Regular, sent.Path = files.Add(d.File.file), d.File.regular, fdpass.String(d.File.path)
+		sent.File, sent.Path = files.Add(d.File.file), fdpass.String(d.File.path)
+		sent.Regular, sent.Made = d.File.regular, d.File.made
 	}
 	return sent
 }
@@ -33,7 +34,7 @@ func (d *Destination) Export(files *protocol.Files) protocol.Destination {
 func Import(sent protocol.Destination, files *protocol.Files) Destination {
 	d := Destination{History: sent.History, Scratch: string(sent.Scratch)}
 	if file := files.Take(sent.File); file != nil {
-		d.File = &File{file: file, regular: sent.Regular, path: string(sent.Path)}
+		d.File = &File{file: file, regular: sent.Regular, made: sent.Made, path: string(sent.Path)}
 	}
 	return d
 }

@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"math/rand/v2"
 	"os"
 	"path/filepath"
 	"slices"
@@ -29,7 +30,9 @@ type File struct {
 	// regular means that it can be rewritten, and that path is absolute and has
 	// no link in it.
 	regular bool
-	path    string
+	// made means that there was no such file before.
+	made bool
+	path string
 }
 
 // OpenFile creates or empties the file at path, so that an earlier report
@@ -63,11 +66,12 @@ func openFile(path string) (*File, error) {
 	}
 	// An earlier command may have left a link here, to a file it could not write.
 	// O_TRUNC does nothing to a device or a FIFO.
+	_, absent := os.Lstat(path)
 	file, err := os.OpenFile(path, createFlags|unix.O_TRUNC|unix.O_NOFOLLOW, 0o666)
 	if err != nil {
 		return nil, err
 	}
-	f := &File{file: file, path: path}
+	f := &File{file: file, path: path, made: absent != nil}
 	info, err := file.Stat()
 	if f.regular = err == nil && info.Mode().IsRegular(); f.regular {
 		f.path, err = os.Readlink(fmt.Sprint("/proc/self/fd/", file.Fd()))
@@ -132,7 +136,9 @@ func (f *File) stream(data []byte, deadline time.Time) error {
 	return nil
 }
 
-// rewrite writes in place, which keeps the file's owner and mode.
+// rewrite replaces a file that cgrun made, so that a reader never sees half a
+// report. The caller's own is written in place, which keeps its owner, its mode
+// and descriptors that are open on it.
 func (f *File) rewrite(data []byte) error {
 	held, err := f.file.Stat()
 	if err != nil {
@@ -140,8 +146,9 @@ func (f *File) rewrite(data []byte) error {
 	}
 	// After a change of user the path may be out of sight, and the file is not.
 	named, err := os.Lstat(f.path)
-	if err == nil && !os.SameFile(held, named) || err != nil && !errors.Is(err, os.ErrPermission) {
-		if err := f.reclaim(); err != nil {
+	lost := err == nil && !os.SameFile(held, named) || err != nil && !errors.Is(err, os.ErrPermission)
+	if lost || f.made {
+		if err := f.replace(data); err == nil || lost {
 			return err
 		}
 	}
@@ -151,9 +158,9 @@ func (f *File) rewrite(data []byte) error {
 	return f.file.Truncate(int64(len(data)))
 }
 
-// reclaim takes the path back from a command that removed or replaced the file
-// or its directory. It follows no link, since the command may have made it.
-func (f *File) reclaim() error {
+// replace also takes the path back from a command that removed or replaced the
+// file or its directory. It follows no link, since the command may have made it.
+func (f *File) replace(data []byte) error {
 	dir, err := unix.Openat2(unix.AT_FDCWD, filepath.Dir(f.path), &unix.OpenHow{
 		Flags: unix.O_PATH | unix.O_DIRECTORY | unix.O_CLOEXEC, Resolve: unix.RESOLVE_NO_SYMLINKS,
 	})
@@ -161,12 +168,20 @@ func (f *File) reclaim() error {
 		return fmt.Errorf("its directory is gone: %w", err)
 	}
 	defer unix.Close(dir)
-	_ = unix.Unlinkat(dir, filepath.Base(f.path), 0)
-	fd, err := unix.Openat(dir, filepath.Base(f.path), createFlags|unix.O_EXCL, 0o666)
+	partial := fmt.Sprintf(".cgrun-report-%x", rand.Uint64())
+	fd, err := unix.Openat(dir, partial, createFlags|unix.O_EXCL, 0o666)
 	if err != nil {
 		return err
 	}
-	_ = f.file.Close()
-	f.file = os.NewFile(uintptr(fd), f.path)
-	return nil
+	file := os.NewFile(uintptr(fd), f.path)
+	if _, err = file.Write(data); err == nil {
+		err = unix.Renameat(dir, partial, dir, filepath.Base(f.path))
+	}
+	if err == nil {
+		file, f.file = f.file, file
+	} else {
+		_ = unix.Unlinkat(dir, partial, 0)
+	}
+	_ = file.Close()
+	return err
 }

@@ -152,3 +152,21 @@ func TestScratchThatTakesTooLongIsKeptAndReported(t *testing.T) {
 		t.Errorf("%v: %s", err, data)
 	}
 }
+
+func TestOnlyTheCallersOwnFileIsWrittenInPlace(t *testing.T) {
+	for _, existed := range []bool{false, true} {
+		path := filepath.Join(t.TempDir(), "report.json")
+		if existed {
+			must(t, os.WriteFile(path, []byte("stale"), 0o600))
+		}
+		d, r := open(t, path)
+		before, err := os.Stat(path)
+		must(t, err)
+		d.Store(r, time.Now().Add(time.Minute))
+		after, err := os.Stat(path)
+		must(t, err)
+		if before.Size() != 0 || after.Size() == 0 || os.SameFile(before, after) != existed {
+			t.Errorf("existed %v: %d bytes, then %d, in the same file: %v", existed, before.Size(), after.Size(), os.SameFile(before, after))
+		}
+	}
+}
