@@ -156,9 +156,9 @@ func (at *attempt) leaks(r *report.Report) error {
 			if entry == nil || entry.Name() != at.unit() {
 				return nil
 			}
-			// Without systemd the controller makes the cgroup, and then starts the supervisor in it.
+			// Without systemd the controller makes the cgroup, and then starts and briefs the supervisor.
 			// Killed in between, it leaves an empty directory that nobody is there to remove.
-			if testhost.Has(testhost.NoSystemd) && statusOf(at.job.cmd.ProcessState) == "SIGKILL" && at.supervisor == nil && !at.started {
+			if testhost.Has(testhost.NoSystemd) && statusOf(at.job.cmd.ProcessState) == "SIGKILL" && at.stored() == nil && !at.started {
 				at.bareCgroup = true
 				return checkUnpopulated(path)
 			}
