@@ -11,6 +11,7 @@ import (
 	"os"
 	"strconv"
 	"strings"
+	"time"
 
 	"golang.org/x/sys/unix"
 )
@@ -89,6 +90,31 @@ func Command(pid int) string {
 		return strings.ReplaceAll(string(line), "\x00", " ")
 	}
 	return Name(pid)
+}
+
+// Commands is Command for each process, or Name once the time is up. Reading a
+// command line needs a lock on the process's memory, which one that is stuck in
+// the kernel may hold for ever.
+func Commands(pids []int, within time.Duration) []string {
+	read := make(chan string, len(pids))
+	go func() {
+		for _, pid := range pids {
+			read <- Command(pid)
+		}
+	}()
+	late := time.After(within)
+	lines := make([]string, 0, len(pids))
+	for len(lines) < len(pids) {
+		select {
+		case line := <-read:
+			lines = append(lines, line)
+		case <-late:
+			for _, pid := range pids[len(lines):] {
+				lines = append(lines, Name(pid))
+			}
+		}
+	}
+	return lines
 }
 
 // Name returns a process's name, or "?" once it is gone. Unlike Command, it

@@ -82,9 +82,9 @@ func TestGitReadOnly(t *testing.T) {
 
 func TestHooksAndConfigurationInTheWorkTreeAreProtected(t *testing.T) {
 	b := newClone(t)
-	b.host(`mkdir tools hooks; touch tools/check shared.conf; ln -s ../../tools/check .git/hooks/pre-push
-		git config core.hooksPath hooks; git config include.path ../shared.conf; git config --add include.path ../absent.conf`)
-	b.changed(b.inside(`no put hooks/pre-commit; no put tools/check; no mv tools aside; no put shared.conf; put tools/other; put absent.conf`),
+	b.host(`mkdir tools hooks; touch tools/check team.conf; ln -s ../../tools/check .git/hooks/pre-push
+		git config core.hooksPath hooks; git config include.path ../team.conf; git config --add include.path ../absent.conf`)
+	b.changed(b.inside(`no put hooks/pre-commit; no put tools/check; no mv tools aside; no put team.conf; put tools/other; put absent.conf`),
 		"created absent.conf")
 }
 

@@ -137,7 +137,7 @@ func (r Run) tree(stats map[int]proc.Stat) (tree []Process) {
 	for i, p := range tree {
 		pids[i] = p.PID
 	}
-	for i, line := range commandLines(pids) {
+	for i, line := range proc.Commands(pids, commandWait) {
 		tree[i].Command = line
 	}
 	return tree

@@ -11,6 +11,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/cgrun/cgrun/internal/journal"
+	"github.com/cgrun/cgrun/internal/proc"
 	"github.com/cgrun/cgrun/internal/units"
 	"github.com/cgrun/cgrun/pkg/report"
 	"github.com/cgrun/cgrun/pkg/scope"
@@ -187,7 +188,7 @@ func payloadUsage(c *scope.Cgroup) report.Usage {
 }
 
 func name(pids []int, sig syscall.Signal) (named []report.Process) {
-	for i, line := range commandLines(pids[:min(len(pids), maxNamed)]) {
+	for i, line := range proc.Commands(pids[:min(len(pids), maxNamed)], commandWait) {
 		p := report.Process{PID: pids[i], Command: line}
 		if sig != 0 {
 			p.Signal = units.SignalName(sig)

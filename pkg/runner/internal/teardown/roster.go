@@ -14,7 +14,7 @@ const (
 	// maxNamed bounds the report's lists of processes.
 	maxNamed = 64
 	// namingTime bounds the wait for command lines.
-	namingTime = 100 * time.Millisecond
+	namingTime = 300 * time.Millisecond
 )
 
 // Roster records which processes a teardown signalled, for the report alone.
@@ -64,31 +64,10 @@ func (r *Roster) Into(c *report.Cleanup, survivors []int) {
 	c.Survivors, c.SurvivorsTotal = name(survivors[:min(len(survivors), maxNamed)]), len(survivors)
 }
 
-// name reads command lines from another goroutine: that needs a lock on the
-// process's memory, which one stuck in the kernel may hold for ever.
 func name(pids []int) []report.Process {
 	named := make([]report.Process, len(pids))
-	if len(pids) == 0 {
-		return named
-	}
-	lines := make(chan string, len(pids))
-	go func() {
-		for _, pid := range pids {
-			lines <- proc.Command(pid)
-		}
-	}()
-	late := time.After(namingTime)
-	for i, pid := range pids {
-		named[i].PID = pid
-		if late != nil {
-			select {
-			case named[i].Command = <-lines:
-				continue
-			case <-late:
-				late = nil
-			}
-		}
-		named[i].Command = proc.Name(pid)
+	for i, line := range proc.Commands(pids, namingTime) {
+		named[i] = report.Process{PID: pids[i], Command: line}
 	}
 	return named
 }
