@@ -98,8 +98,14 @@ func (s *script) clone(call *step) int {
 		return pid
 	}
 	status := uintptr(statusRefused)
-	if s.prepare() && s.wait() {
-		status = s.exec()
+	if s.prepare(0, s.anchor.before) {
+		// A call from prepare would be too deep for an unoptimised build.
+		if s.anchor.before > 0 {
+			s.message.anchor = s.anchor.fork()
+		}
+		if s.prepare(s.anchor.before, len(s.steps)) && s.wait() {
+			status = s.exec()
+		}
 	}
 	s.say()
 	for {
@@ -117,19 +123,14 @@ func (s *script) say() {
 //go:nosplit
 //go:norace
 //go:nocheckptr
-func (s *script) prepare() bool {
-	for i := range s.steps {
-		if i > 0 && i == s.anchor.before {
-			s.message.anchor = s.anchor.fork()
-		}
+func (s *script) prepare(from, to int) bool {
+	for i := from; i < to; i++ {
 		next := &s.steps[i]
 		if result := sys(next.trap, next.args[0], next.args[1], next.args[2], next.args[3]); result < 0 {
 			s.message.step, s.message.errno = int32(i), int32(-result)
 			return false
 		}
 	}
-	s.message.step = eventWaiting
-	s.say()
 	return true
 }
 
@@ -140,6 +141,8 @@ func (s *script) prepare() bool {
 //go:norace
 //go:nocheckptr
 func (s *script) wait() bool {
+	s.message.step = eventWaiting
+	s.say()
 	s.poll.Fd, s.poll.Events = int32(s.socket), unix.POLLIN
 	ready := sys(unix.SYS_PPOLL, uintptr(unsafe.Pointer(&s.poll)), 1, uintptr(unsafe.Pointer(&s.timeout)), 0)
 	if ready != 1 {
