@@ -89,8 +89,8 @@ func (p *Process) startSupervisor(bornInside bool) error {
 	if bornInside {
 		birthplace = p.scope.Supervisor
 	}
-	// The plan is on its way first, so that a supervisor which outlives this
-	// process from its first moment still knows what to clear away.
+	// The plan travels while the supervisor starts. If this process dies before
+	// it is sent, the supervisor just exits, and an empty tree is left to gc.
 	plan, files := p.plan(!bornInside)
 	sent := make(chan error, 1)
 	go func() { sent <- conn.SendBy(p.clock.current().force, protocol.Request{Plan: plan}, files...) }()
