@@ -9,8 +9,8 @@ import (
 
 	"github.com/rivo/uniseg"
 
+	"github.com/cgrun/cgrun/internal/inventory"
 	"github.com/cgrun/cgrun/internal/testhost"
-	"github.com/cgrun/cgrun/pkg/inventory"
 	"github.com/cgrun/cgrun/pkg/report"
 )
 

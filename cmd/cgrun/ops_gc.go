@@ -9,7 +9,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/cgrun/cgrun/pkg/inventory"
+	"github.com/cgrun/cgrun/internal/inventory"
 )
 
 func newGCCommand() *cobra.Command {

@@ -14,8 +14,8 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/cgrun/cgrun/internal/inventory"
 	"github.com/cgrun/cgrun/internal/text"
-	"github.com/cgrun/cgrun/pkg/inventory"
 )
 
 // maxAbandonedSeries bounds the series that name single runs.

@@ -11,8 +11,8 @@ import (
 	"github.com/spf13/cobra"
 	"golang.org/x/term"
 
+	"github.com/cgrun/cgrun/internal/inventory"
 	"github.com/cgrun/cgrun/internal/text"
-	"github.com/cgrun/cgrun/pkg/inventory"
 )
 
 func newWaitCommand() *cobra.Command {

@@ -12,8 +12,8 @@ import (
 	"time"
 	"unicode/utf8"
 
+	"github.com/cgrun/cgrun/internal/profile"
 	"github.com/cgrun/cgrun/internal/text"
-	"github.com/cgrun/cgrun/pkg/profile"
 	"github.com/cgrun/cgrun/pkg/runner"
 )
 

@@ -11,8 +11,8 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/cgrun/cgrun/internal/profile"
 	"github.com/cgrun/cgrun/internal/text"
-	"github.com/cgrun/cgrun/pkg/profile"
 )
 
 func newProfileCommand() *cobra.Command {

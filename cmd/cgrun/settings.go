@@ -11,7 +11,7 @@ import (
 	"github.com/agnivade/levenshtein"
 	"golang.org/x/term"
 
-	"github.com/cgrun/cgrun/pkg/profile"
+	"github.com/cgrun/cgrun/internal/profile"
 )
 
 const profileOption = "profile"

@@ -11,8 +11,8 @@ import (
 	specs "github.com/opencontainers/runtime-spec/specs-go"
 	"golang.org/x/sys/unix"
 
+	"github.com/cgrun/cgrun/internal/inventory"
 	"github.com/cgrun/cgrun/pkg/bwrap"
-	"github.com/cgrun/cgrun/pkg/inventory"
 	"github.com/cgrun/cgrun/pkg/report"
 	"github.com/cgrun/cgrun/pkg/runner"
 	"github.com/cgrun/cgrun/pkg/scope"

@@ -14,8 +14,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/cgrun/cgrun/internal/egress"
 	"github.com/cgrun/cgrun/internal/fdpass"
-	"github.com/cgrun/cgrun/pkg/egress"
 	"github.com/cgrun/cgrun/pkg/report"
 )
 

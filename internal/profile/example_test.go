@@ -4,7 +4,7 @@ import (
 	"fmt"
 	"log"
 
-	"github.com/cgrun/cgrun/pkg/profile"
+	"github.com/cgrun/cgrun/internal/profile"
 )
 
 func Example() {

@@ -7,7 +7,7 @@ import (
 	"net/http"
 	"net/url"
 
-	"github.com/cgrun/cgrun/pkg/egress"
+	"github.com/cgrun/cgrun/internal/egress"
 )
 
 func Example() {

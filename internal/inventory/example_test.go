@@ -5,7 +5,7 @@ import (
 	"log"
 	"os"
 
-	"github.com/cgrun/cgrun/pkg/inventory"
+	"github.com/cgrun/cgrun/internal/inventory"
 	"github.com/cgrun/cgrun/pkg/report"
 )
 
