@@ -5,10 +5,10 @@ import (
 	"os/signal"
 	"runtime"
 	"syscall"
-	"unsafe"
 
 	"golang.org/x/sys/unix"
 
+	"github.com/cgrun/cgrun/internal/sigaction"
 	"github.com/cgrun/cgrun/pkg/runner"
 )
 
@@ -19,7 +19,7 @@ func followTerminal(p *runner.Process) (stop func()) {
 	signal.Notify(resized, syscall.SIGWINCH)
 	signal.Notify(continued, syscall.SIGCONT)
 	// Go does not tell whether this signal was inherited as ignored.
-	if swapAction(syscall.SIGTSTP, nil).handler != sigIgnore {
+	if !sigaction.Ignored(syscall.SIGTSTP) {
 		signal.Notify(suspended, syscall.SIGTSTP)
 	}
 	suspend := func(wholeJob bool) {
@@ -84,30 +84,15 @@ func stopUntilContinued(wholeJob bool) {
 	}
 	runtime.LockOSThread()
 	defer runtime.UnlockOSThread()
-	old := swapAction(syscall.SIGTSTP, &sigaction{})
+	old := sigaction.Swap(syscall.SIGTSTP, &sigaction.Action{})
 	// A signal for this very thread takes effect before the call returns.
 	_ = unix.Tgkill(os.Getpid(), unix.Gettid(), syscall.SIGTSTP)
-	swapAction(syscall.SIGTSTP, &old)
+	sigaction.Swap(syscall.SIGTSTP, &old)
 }
 
 // signalRestOfJob signals cgrun's own process group, but not cgrun.
 func signalRestOfJob(sig syscall.Signal) {
-	old := swapAction(sig, &sigaction{handler: sigIgnore})
+	old := sigaction.Swap(sig, &sigaction.Action{Handler: sigaction.Ignore})
 	_ = unix.Kill(0, sig)
-	swapAction(sig, &old)
-}
-
-// sigaction is the kernel's struct, on amd64 and arm64. Zero is the default
-// action.
-type sigaction struct{ handler, _, _, _ uint64 }
-
-const sigIgnore = 1
-
-// swapAction sets a signal's action, unless action is nil, behind the Go
-// runtime's back, and returns the one before.
-func swapAction(sig syscall.Signal, action *sigaction) (old sigaction) {
-	const sigsetSize = 8
-	// It fails only for a signal that does not exist or cannot be caught.
-	_, _, _ = syscall.RawSyscall6(unix.SYS_RT_SIGACTION, uintptr(sig), uintptr(unsafe.Pointer(action)), uintptr(unsafe.Pointer(&old)), sigsetSize, 0, 0)
-	return old
+	sigaction.Swap(sig, &old)
 }

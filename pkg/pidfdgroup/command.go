@@ -5,9 +5,10 @@ import (
 	"os"
 	"strings"
 	"syscall"
-	"unsafe"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/cgrun/cgrun/internal/sigaction"
 )
 
 // Command is what a group's leader will become.
@@ -51,22 +52,13 @@ type Credential struct {
 // /proc/PID/status.
 type Signals struct{ Ignored, Blocked uint64 }
 
-// sigaction is the kernel's struct, on amd64 and arm64.
-type sigaction struct{ handler, _, _, _ uint64 }
-
-const (
-	ignoreHandler = 1 // SIG_IGN
-	lastSignal    = 64
-	sigsetSize    = 8
-)
+const lastSignal = 64
 
 // CurrentSignals returns the state that a child of os/exec would inherit.
 func CurrentSignals() Signals {
 	var state Signals
-	for sig := uintptr(1); sig <= lastSignal; sig++ {
-		var old sigaction
-		_, _, errno := syscall.RawSyscall6(unix.SYS_RT_SIGACTION, sig, 0, uintptr(unsafe.Pointer(&old)), sigsetSize, 0, 0)
-		if errno == 0 && old.handler == ignoreHandler {
+	for sig := syscall.Signal(1); sig <= lastSignal; sig++ {
+		if sigaction.Ignored(sig) {
 			state.Ignored |= 1 << (sig - 1)
 		}
 	}

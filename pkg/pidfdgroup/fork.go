@@ -14,6 +14,8 @@ import (
 	"unsafe"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/cgrun/cgrun/internal/sigaction"
 )
 
 // A message is all that a gate says: a step's index or one of the events below,
@@ -160,7 +162,7 @@ func (s *script) wait() bool {
 //go:norace
 //go:nocheckptr
 func (s *script) exec() uintptr {
-	sys(unix.SYS_RT_SIGPROCMASK, unix.SIG_SETMASK, uintptr(unsafe.Pointer(&s.blocked)), 0, sigsetSize)
+	sys(unix.SYS_RT_SIGPROCMASK, unix.SIG_SETMASK, uintptr(unsafe.Pointer(&s.blocked)), 0, sigaction.SetSize)
 	s.message.step, s.message.errno = eventExecFailed, int32(unix.ENOENT)
 	for _, path := range s.programs {
 		errno := syscall.Errno(-sys(unix.SYS_EXECVE, path, s.argv, s.envp, 0))

@@ -12,6 +12,8 @@ import (
 	"unsafe"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/cgrun/cgrun/internal/sigaction"
 )
 
 // A script is everything that a gate will do, prepared in advance, because a
@@ -193,14 +195,14 @@ func (s *script) closeAllBut(kept ...int) {
 
 // setSignals also removes Go's handlers, which must never run in the gate.
 func (s *script) setSignals(ignored uint64) {
-	byDefault, ignore := pin(s, &sigaction{}), pin(s, &sigaction{handler: ignoreHandler})
+	byDefault, ignore := pin(s, &sigaction.Action{}), pin(s, &sigaction.Action{Handler: sigaction.Ignore})
 	for sig := unix.Signal(1); sig <= lastSignal; sig++ {
 		action := byDefault
 		if ignored&(1<<(sig-1)) != 0 {
 			action = ignore
 		}
 		if sig != unix.SIGKILL && sig != unix.SIGSTOP {
-			s.add("reset a signal", unix.SYS_RT_SIGACTION, uintptr(sig), action, 0, sigsetSize)
+			s.add("reset a signal", unix.SYS_RT_SIGACTION, uintptr(sig), action, 0, sigaction.SetSize)
 		}
 	}
 }
