@@ -17,6 +17,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/cgrun/cgrun/internal/must"
 	"github.com/cgrun/cgrun/internal/testhost"
 )
 
@@ -56,12 +57,12 @@ func newArenaOnAnyKernel(t *testing.T, needs ...testhost.Feature) *arena {
 	testhost.Need(t, append(needs, backend)...)
 
 	root, err := os.MkdirTemp("", "e2e-")
-	must(t, err)
+	must.Do(t, err)
 	t.Cleanup(func() { removeAll(t, root) })
 	a := &arena{t: t, dir: root + "/work", judge: newJudge(t, filepath.Join(kit, filepath.Base(root)))}
-	must(t, os.Chmod(root, 0o755))
+	must.Do(t, os.Chmod(root, 0o755))
 	for _, name := range []string{"/work", "/home", "/tmp"} {
-		must(t, errors.Join(os.Mkdir(root+name, 0), os.Chmod(root+name, 0o777)))
+		must.Do(t, errors.Join(os.Mkdir(root+name, 0), os.Chmod(root+name, 0o777)))
 	}
 	a.env = []string{"HOME=" + root + "/home", "TMPDIR=" + root + "/tmp", "KIT=" + kit, "JUDGE=" + a.socket, "LANG=C.UTF-8", "TERM=xterm"}
 	for name := range strings.FieldsSeq("PATH USER XDG_RUNTIME_DIR GOCACHE GOMODCACHE GOFLAGS GOPROXY GOTOOLCHAIN CGO_ENABLED") {
@@ -75,13 +76,6 @@ func newArenaOnAnyKernel(t *testing.T, needs ...testhost.Feature) *arena {
 		a.checkReports(root)
 	})
 	return a
-}
-
-func must(t testing.TB, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
 }
 
 // removeAll also removes what the test made unreadable, or made through sudo.
@@ -101,7 +95,7 @@ func removeAll(t *testing.T, dir string) {
 // eventually fails the test unless check returns nil within the patience.
 func eventually(t testing.TB, check func() error) {
 	t.Helper()
-	must(t, poll(patience, check))
+	must.Do(t, poll(patience, check))
 }
 
 func poll(limit time.Duration, check func() error) error {
@@ -158,15 +152,15 @@ func (a *arena) start(name string, argv ...string) *job {
 func (a *arena) startCommand(name, out string, cmd *exec.Cmd) *job {
 	a.t.Helper()
 	stdout, err := os.Create(out + ".out")
-	must(a.t, err)
+	must.Do(a.t, err)
 	defer stdout.Close()
 	stderr, err := os.Create(out + ".err")
-	must(a.t, err)
+	must.Do(a.t, err)
 	defer stderr.Close()
 	pidfd := -1
 	cmd.Stdout, cmd.Stderr = stdout, stderr
 	cmd.SysProcAttr = &unix.SysProcAttr{Setpgid: true, PidFD: &pidfd}
-	must(a.t, cmd.Start())
+	must.Do(a.t, cmd.Start())
 	j := &job{process: &process{name: name, pidfd: pidfd, lifeline: -1}, t: a.t, cmd: cmd, out: out}
 	a.add(j.process)
 	a.t.Cleanup(func() {
@@ -192,23 +186,23 @@ func (j *job) signalGroup(sig unix.Signal) {
 	if j.cmd.ProcessState != nil {
 		j.t.Fatalf("%s has finished", j.name)
 	}
-	must(j.t, unix.Kill(-j.cmd.Process.Pid, sig))
+	must.Do(j.t, unix.Kill(-j.cmd.Process.Pid, sig))
 }
 
 func (j *job) wait() ending {
 	j.t.Helper()
 	if !j.exitsWithin(3 * patience) {
 		j.t.Errorf("%s has not returned after %v", j.name, 3*patience)
-		must(j.t, j.cmd.Process.Kill())
+		must.Do(j.t, j.cmd.Process.Kill())
 	}
 	var exit *exec.ExitError
 	if err := j.cmd.Wait(); !errors.As(err, &exit) && !errors.Is(err, context.Canceled) {
-		must(j.t, err)
+		must.Do(j.t, err)
 	}
 	// A test may remove the files.
 	stdout, _ := os.ReadFile(j.out + ".out")
 	stderr, _ := os.ReadFile(j.out + ".err")
-	must(j.t, validIfReport(bytes.TrimSpace(stdout)))
+	must.Do(j.t, validIfReport(bytes.TrimSpace(stdout)))
 	return ending{statusOf(j.cmd.ProcessState), string(stdout), string(stderr)}
 }
 

@@ -13,6 +13,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/cgrun/cgrun/internal/must"
 	"github.com/cgrun/cgrun/internal/testhost"
 	"github.com/cgrun/cgrun/pkg/report"
 )
@@ -37,13 +38,13 @@ type attempt struct {
 func (a *arena) newAttempt(name string) *attempt {
 	at := &attempt{arena: a, name: name}
 	for _, dir := range []string{"", "project", "tmp"} {
-		must(a.t, errors.Join(os.Mkdir(at.file(dir), 0), os.Chmod(at.file(dir), 0o777)))
+		must.Do(a.t, errors.Join(os.Mkdir(at.file(dir), 0), os.Chmod(at.file(dir), 0o777)))
 	}
 	fifo := at.file("project/lifeline")
-	must(a.t, errors.Join(unix.Mkfifo(fifo, 0), os.Chmod(fifo, 0o666)))
+	must.Do(a.t, errors.Join(unix.Mkfifo(fifo, 0), os.Chmod(fifo, 0o666)))
 	var err error
 	at.lifeline, err = unix.Open(fifo, unix.O_RDONLY|unix.O_NONBLOCK|unix.O_CLOEXEC, 0)
-	must(a.t, err)
+	must.Do(a.t, err)
 	a.t.Cleanup(func() { unix.Close(at.lifeline) })
 	return at
 }
@@ -92,7 +93,7 @@ func (at *attempt) stored() *report.Report {
 		return nil
 	}
 	r, err := parseReport(data)
-	must(at.t, err)
+	must.Do(at.t, err)
 	return r
 }
 

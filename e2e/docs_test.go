@@ -8,6 +8,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/cgrun/cgrun/internal/must"
 	"github.com/cgrun/cgrun/internal/testhost"
 )
 
@@ -15,10 +16,10 @@ import (
 func eachPage(t *testing.T, test func(t *testing.T, path, page string)) {
 	t.Parallel()
 	paths, err := filepath.Glob("../docs/*.md")
-	must(t, err)
+	must.Do(t, err)
 	for _, path := range append(paths, "../README.md") {
 		page, err := os.ReadFile(path)
-		must(t, err)
+		must.Do(t, err)
 		t.Run(filepath.Base(path), func(t *testing.T) {
 			t.Parallel()
 			test(t, path, string(page))
@@ -111,7 +112,7 @@ func TestDocsProfiles(t *testing.T) {
 		a := newArena(t)
 		for i, profile := range blocks(page, "toml") {
 			path := a.path(fmt.Sprint(i, ".toml"))
-			must(t, os.WriteFile(path, []byte(profile), 0o600))
+			must.Do(t, os.WriteFile(path, []byte(profile), 0o600))
 			a.run("0", "cgrun", "profile", "show", path)
 		}
 	})
@@ -131,9 +132,9 @@ func TestDocsFirstCommand(t *testing.T) {
 	t.Parallel()
 	a := newArena(t, testhost.Disposable, testhost.Go)
 	readme, err := os.ReadFile("../README.md")
-	must(t, err)
+	must.Do(t, err)
 	clone, err := filepath.Abs("..")
-	must(t, err)
+	must.Do(t, err)
 	got := a.run("0", "sh", "-c", `cd "$0"; `+blocks(string(readme), "sh")[0], clone)
 	if got.stdout != "started\n" || !strings.Contains(got.stderr, "sleep 600") || !strings.Contains(got.stderr, "cgrun: clean") {
 		t.Errorf("got %+v", got)

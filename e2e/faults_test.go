@@ -9,6 +9,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/cgrun/cgrun/internal/must"
 	"github.com/cgrun/cgrun/internal/testhost"
 	"github.com/cgrun/cgrun/pkg/report"
 )
@@ -67,7 +68,7 @@ func TestDescriptorsExhausted(t *testing.T) {
 // limitedCgroup returns a new cgroup with one setting.
 func limitedCgroup(t *testing.T, file string, limit int) string {
 	dir := testhost.NewCgroup(t)
-	must(t, os.WriteFile(filepath.Join(dir, file), []byte(strconv.Itoa(limit)), 0))
+	must.Do(t, os.WriteFile(filepath.Join(dir, file), []byte(strconv.Itoa(limit)), 0))
 	return dir
 }
 

@@ -13,6 +13,8 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/cgrun/cgrun/internal/must"
 )
 
 // A judge holds its own handles to a test's processes, so that nothing it concludes rests on
@@ -37,8 +39,8 @@ type process struct {
 func newJudge(t testing.TB, socket string) *judge {
 	j := &judge{t: t, socket: socket, processes: map[string][]*process{}}
 	listener, err := net.ListenUnix("unixpacket", &net.UnixAddr{Name: socket})
-	must(t, err)
-	must(t, os.Chmod(socket, 0o777))
+	must.Do(t, err)
+	must.Do(t, os.Chmod(socket, 0o777))
 	var serving sync.WaitGroup
 	serving.Go(func() {
 		for {
@@ -121,7 +123,7 @@ func (j *judge) gone(names ...string) {
 		if len(j.named(name)) == 0 {
 			j.t.Fatalf("no process has enlisted as %q", name)
 		}
-		must(j.t, j.checkGone(name))
+		must.Do(j.t, j.checkGone(name))
 	}
 }
 

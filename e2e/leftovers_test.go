@@ -13,6 +13,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/cgrun/cgrun/internal/must"
 	"github.com/cgrun/cgrun/internal/testhost"
 	"github.com/cgrun/cgrun/pkg/report"
 )
@@ -94,7 +95,7 @@ func TestNothingIsLeft(t *testing.T) {
 			if w.delicate {
 				testhost.AlsoOn(t, testhost.Linux612)
 			}
-			w.check(t, report.Exited, "0", func(a *arena) { must(t, os.WriteFile(a.path("finish"), []byte("\n"), 0)) })
+			w.check(t, report.Exited, "0", func(a *arena) { must.Do(t, os.WriteFile(a.path("finish"), []byte("\n"), 0)) })
 		})
 		t.Run(w.name+"/stop", func(t *testing.T) {
 			w.check(t, report.Stopped, "143", func(a *arena) { a.signal("cgrun", unix.SIGTERM) })
@@ -109,7 +110,7 @@ func (w workload) check(t *testing.T, outcome report.Outcome, status string, end
 	if !testhost.Has(testhost.GroupSignals) {
 		argv, groups = append(argv, "--allow-missing=groups"), report.Waived
 	}
-	must(t, unix.Mkfifo(a.path("finish"), 0o666))
+	must.Do(t, unix.Mkfifo(a.path("finish"), 0o666))
 	run := a.start("cgrun", append(argv, "--", "sh", "-ec", "exec 9<>finish\n"+w.script+"\nenlist leader; read _ <&9")...)
 	a.await("leader")
 	a.await("ready")

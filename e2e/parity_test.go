@@ -7,6 +7,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/cgrun/cgrun/internal/must"
 	"github.com/cgrun/cgrun/internal/testhost"
 )
 
@@ -29,7 +30,7 @@ func sameAsSystemdRun(t *testing.T, a *arena, line []string, want ...string) {
 	}
 	seenUnder := func(program string) (facts []string) {
 		// systemd-run expands variables in its arguments, in some versions.
-		must(t, os.WriteFile(a.path("surroundings"), []byte(surroundings), 0o644))
+		must.Do(t, os.WriteFile(a.path("surroundings"), []byte(surroundings), 0o644))
 		argv := slices.Concat([]string{program, "--scope", "-q"}, line, []string{"sh", a.path("surroundings")})
 		for fact := range strings.SplitSeq(a.run("0", argv...).stdout, "\n") {
 			name, value, _ := strings.Cut(fact, "=")
@@ -78,8 +79,8 @@ func TestLimitsMatchSystemdRun(t *testing.T) {
 	testhost.AlsoOn(t, testhost.Linux61)
 	a := newArenaOnAnyKernel(t, testhost.Systemd, testhost.Controllers, testhost.VM)
 	config := a.path("config/cgrun")
-	must(t, os.MkdirAll(config, 0o755))
-	must(t, os.WriteFile(config+"/config.toml", []byte(`allow-missing = ["groups"]`), 0o644))
+	must.Do(t, os.MkdirAll(config, 0o755))
+	must.Do(t, os.WriteFile(config+"/config.toml", []byte(`allow-missing = ["groups"]`), 0o644))
 	a.env = append(a.env, "XDG_CONFIG_HOME="+path.Dir(config))
 
 	properties := func(assignments ...string) (line []string) {

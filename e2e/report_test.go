@@ -15,6 +15,7 @@ import (
 
 	"github.com/santhosh-tekuri/jsonschema/v6"
 
+	"github.com/cgrun/cgrun/internal/must"
 	"github.com/cgrun/cgrun/internal/testhost"
 	"github.com/cgrun/cgrun/pkg/report"
 )
@@ -92,9 +93,9 @@ func (a *arena) checkReports(root string) {
 func (a *arena) report(file string) *report.Report {
 	a.t.Helper()
 	data, err := os.ReadFile(a.path(file))
-	must(a.t, err)
+	must.Do(a.t, err)
 	r, err := parseReport(data)
-	must(a.t, err)
+	must.Do(a.t, err)
 	return r
 }
 
@@ -102,7 +103,7 @@ func (a *arena) report(file string) *report.Report {
 func (a *arena) clean(file string) *report.Report {
 	a.t.Helper()
 	r := a.report(file)
-	must(a.t, checkClean(r))
+	must.Do(a.t, checkClean(r))
 	return r
 }
 

@@ -10,6 +10,7 @@ import (
 
 	"github.com/rogpeppe/go-internal/testscript"
 
+	"github.com/cgrun/cgrun/internal/must"
 	"github.com/cgrun/cgrun/internal/testhost"
 )
 
@@ -29,7 +30,7 @@ var commands = map[string]func(s *script, neg bool, args []string){}
 // so an exclusive script has the host to itself.
 func TestScripts(t *testing.T) {
 	files, err := filepath.Glob("testdata/*/*.txtar")
-	must(t, err)
+	must.Do(t, err)
 	for _, file := range files {
 		t.Run(strings.TrimSuffix(strings.TrimPrefix(file, "testdata/"), ".txtar"), func(t *testing.T) {
 			runScript(t, file)
@@ -45,7 +46,7 @@ type header struct {
 
 func readHeader(t *testing.T, file string) (h header) {
 	text, err := os.ReadFile(file)
-	must(t, err)
+	must.Do(t, err)
 	for line := range strings.Lines(string(text)) {
 		words := strings.Fields(line)
 		if len(words) == 0 || strings.HasPrefix(words[0], "#") {

@@ -17,6 +17,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/cgrun/cgrun/internal/must"
 	"github.com/cgrun/cgrun/internal/proc"
 	"github.com/cgrun/cgrun/internal/testhost"
 	"github.com/cgrun/cgrun/pkg/report"
@@ -229,7 +230,7 @@ func checkStopped(p *process) error {
 // number is its own.
 func (tr *trial) findSupervisor() *process {
 	pids, err := proc.PIDs()
-	must(tr.t, err)
+	must.Do(tr.t, err)
 	is := func(pid int) bool {
 		stat, err := proc.ReadStat(pid)
 		if err != nil || stat.Parent != tr.job.cmd.Process.Pid {

@@ -8,6 +8,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/cgrun/cgrun/internal/must"
 	"github.com/cgrun/cgrun/internal/testhost"
 	"github.com/cgrun/cgrun/pkg/report"
 )
@@ -34,7 +35,7 @@ func TestNothingSurvivesSudo(t *testing.T) {
 				t.Run(fmt.Sprint(end.outcome, " as ", user, " ", terminal), func(t *testing.T) {
 					t.Parallel()
 					a := newArena(t, testhost.User, testhost.Sudo, testhost.Disposable)
-					must(t, os.WriteFile(a.path("work"), []byte(stubborn+end.last), 0o644))
+					must.Do(t, os.WriteFile(a.path("work"), []byte(stubborn+end.last), 0o644))
 					cgrun := slices.Concat([]string{"cgrun", "--report=r.json", "--grace=200ms", "--history=false"}, end.flags)
 					sudo, work := sudoWith(a, terminal), []string{"watched", "tree", "sh", "work"}
 					argv := slices.Concat(sudo, cgrun, []string{"--uid=bob", "--"}, work)
@@ -70,7 +71,7 @@ func TestNothingSurvivesSudo(t *testing.T) {
 // file "inside", and has use_pty or !use_pty as its policy.
 func sudoWith(a *arena, policy string) []string {
 	entry := a.path("entry")
-	must(a.t, os.WriteFile(entry, []byte("#!/bin/sh\ntty >inside\nexec env \"$@\"\n"), 0o755))
+	must.Do(a.t, os.WriteFile(entry, []byte("#!/bin/sh\ntty >inside\nexec env \"$@\"\n"), 0o755))
 	if policy != "none" {
 		// sudo skips a file whose name has a dot, so it never sees half of one.
 		rule := "/etc/sudoers.d/" + filepath.Base(a.socket)

@@ -13,6 +13,8 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/cgrun/cgrun/internal/must"
 )
 
 var untouched = regexp.MustCompile(`(?s)State:\t[RSD].*SigPnd:\t0+\nShdPnd:\t0+\n`)
@@ -21,7 +23,7 @@ var untouched = regexp.MustCompile(`(?s)State:\t[RSD].*SigPnd:\t0+\nShdPnd:\t0+\
 // it is ever signalled. It blocks all signals, so that even one that it would ignore stays visible.
 func watchBystander(t *testing.T) {
 	cmd := exec.Command("env", "--block-signal", "sleep", "3600")
-	must(t, cmd.Start())
+	must.Do(t, cmd.Start())
 	t.Cleanup(func() {
 		status, err := os.ReadFile(fmt.Sprintf("/proc/%d/status", cmd.Process.Pid))
 		if !untouched.Match(status) {

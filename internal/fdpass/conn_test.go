@@ -10,24 +10,19 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
-)
 
-func must(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
+	"github.com/cgrun/cgrun/internal/must"
+)
 
 func pair(t *testing.T) (a, b *Conn[Strings, Strings]) {
 	t.Helper()
 	a, peer, err := Pair[Strings, Strings]()
-	must(t, err)
+	must.Do(t, err)
 	defer peer.Close()
 	fd, err := unix.Dup(int(peer.Fd()))
-	must(t, err)
+	must.Do(t, err)
 	b, err = New[Strings, Strings](fd)
-	must(t, err)
+	must.Do(t, err)
 	t.Cleanup(func() { _, _ = a.Close(), b.Close() })
 	return a, b
 }
@@ -60,7 +55,7 @@ func TestWhatIsWaitingBeatsTheDeadline(t *testing.T) {
 	a, b := pair(t)
 	past := time.Now().Add(-time.Hour)
 	b.SetDeadline(past)
-	must(t, a.SendBy(past, Strings{"report"}))
+	must.Do(t, a.SendBy(past, Strings{"report"}))
 	if got, _, err := b.Receive(); len(got) != 1 || err != nil {
 		t.Errorf("got %q, %v", got, err)
 	}
@@ -80,7 +75,7 @@ func FuzzReceive(f *testing.F) {
 		a, b := pair(t)
 		data = data[:min(len(data), 4096)]
 		_, err := a.file.Write(data)
-		must(t, errors.Join(err, a.Close()))
+		must.Do(t, errors.Join(err, a.Close()))
 		for received := 0; err == nil; received++ {
 			if received > len(data)/headerSize {
 				t.Fatalf("%d messages from %d bytes", received, len(data))

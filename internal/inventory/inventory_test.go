@@ -14,24 +14,18 @@ import (
 
 	"github.com/cgrun/cgrun/internal/detach"
 	"github.com/cgrun/cgrun/internal/live"
+	"github.com/cgrun/cgrun/internal/must"
 	"github.com/cgrun/cgrun/internal/runlog"
 	"github.com/cgrun/cgrun/internal/testhost"
 	"github.com/cgrun/cgrun/pkg/report"
 	"github.com/cgrun/cgrun/pkg/scope"
 )
 
-func must(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
-
 // leftover makes the scope of a run whose processes have all gone.
 func leftover(t *testing.T, parent, unit, note string) string {
 	t.Helper()
 	dir := filepath.Join(parent, unit)
-	must(t, errors.Join(os.MkdirAll(dir+"/supervisor", 0o755), os.MkdirAll(dir+"/payload/main", 0o755),
+	must.Do(t, errors.Join(os.MkdirAll(dir+"/supervisor", 0o755), os.MkdirAll(dir+"/payload/main", 0o755),
 		syscall.Setxattr(dir, "user.cgrun.run", []byte(note), 0)))
 	return dir
 }
@@ -40,9 +34,9 @@ func TestARunIsTiedToItsOwnCgroup(t *testing.T) {
 	inv := Inventory{Root: testhost.NewCgroup(t)}
 	leftover(t, inv.Root, "job.scope", `{"id":"first"}`)
 	first, err := inv.Find("job")
-	must(t, err)
+	must.Do(t, err)
 	evidence, err := first.Stop(t.Context(), 0)
-	if must(t, err); !evidence.Clean() {
+	if must.Do(t, err); !evidence.Clean() {
 		t.Fatalf("got %+v", evidence)
 	}
 
@@ -63,7 +57,7 @@ func TestNames(t *testing.T) {
 	leftover(t, inv.Root, "one.scope", `{"id":"ab"}`)
 	leftover(t, inv.Root, "two.scope", `{"id":"abcd"}`)
 	leftover(t, inv.Root, "deeper/two.scope", `{"id":"abef"}`)
-	must(t, os.Mkdir(inv.Root+"/theirs.scope", 0o755))
+	must.Do(t, os.Mkdir(inv.Root+"/theirs.scope", 0o755))
 	for name, want := range map[string]string{
 		"ab": "ab", "abc": "abcd", "one": "ab", "one.scope": "ab", "theirs": "theirs.scope",
 		"a": "matches 3 runs", "two": "matches 2 runs: abcd", "their": "no run matches", "": "empty",
@@ -85,9 +79,9 @@ func TestADescriptionIsNotBelieved(t *testing.T) {
 	leftover(t, inv.Root, "cgrun-aaaaaaaa.scope", `{"id":`)
 	leftover(t, inv.Root, "cgrun-bbbbbbbb.scope", `{"id":"../../etc/x"}`)
 	leftover(t, inv.Root, "cgrun-cccccccc.scope", `{"id":"cccccccc","uid":4242,"started_at":"2999-01-01T00:00:00Z"}`)
-	must(t, os.MkdirAll(inv.Root+strings.Repeat("/d", maxDepth+1), 0o755))
+	must.Do(t, os.MkdirAll(inv.Root+strings.Repeat("/d", maxDepth+1), 0o755))
 	runs, err := inv.List(Include{})
-	if must(t, err); len(runs) != 3 || len(warnings) != 3 {
+	if must.Do(t, err); len(runs) != 3 || len(warnings) != 3 {
 		t.Fatalf("got %+v, and the warnings %v", runs, warnings)
 	}
 	for _, r := range runs {
@@ -100,10 +94,10 @@ func TestADescriptionIsNotBelieved(t *testing.T) {
 func TestAScopeIsAbandonedOnlyOnceNobodyHoldsIt(t *testing.T) {
 	inv := Inventory{Root: testhost.NewCgroup(t)}
 	placement, err := scope.Place(scope.Options{Parent: inv.Root})
-	must(t, err)
+	must.Do(t, err)
 	s, err := placement.Create()
-	must(t, err)
-	must(t, s.Root.SetNote(runNote, live.Note{ID: "ending"}.Encode()))
+	must.Do(t, err)
+	must.Do(t, s.Root.SetNote(runNote, live.Note{ID: "ending"}.Encode()))
 	for _, want := range []State{Stopping, Abandoned} {
 		if runs, err := inv.List(Include{}); err != nil || len(runs) != 1 || runs[0].State != want {
 			t.Errorf("got %+v, %v; want %s", runs, err, want)
@@ -116,10 +110,10 @@ func TestSystemdIsGivenTimeToRemoveAnEmptyScope(t *testing.T) {
 	testhost.Need(t, testhost.Systemd)
 	inv := Inventory{Root: testhost.NewCgroup(t)}
 	dir := filepath.Join(inv.Root, detach.Unit("aaaaaaaa"))
-	must(t, errors.Join(os.Mkdir(dir, 0o755), syscall.Setxattr(dir, "user.cgrun."+detach.Note, []byte("1"), 0)))
+	must.Do(t, errors.Join(os.Mkdir(dir, 0o755), syscall.Setxattr(dir, "user.cgrun."+detach.Note, []byte("1"), 0)))
 	began := time.Now()
 	removals, err := inv.Collect(t.Context(), CollectOptions{})
-	if must(t, err); len(removals) != 1 || removals[0].Error != "" || time.Since(began) < settleWait {
+	if must.Do(t, err); len(removals) != 1 || removals[0].Error != "" || time.Since(began) < settleWait {
 		t.Errorf("got %+v after %s", removals, time.Since(began))
 	}
 }
@@ -127,8 +121,8 @@ func TestSystemdIsGivenTimeToRemoveAnEmptyScope(t *testing.T) {
 func TestWaitDoesNotBlameARunForItsLostRecord(t *testing.T) {
 	r := Run{ID: "a", State: Running, Detached: true, dir: filepath.Join(t.TempDir(), "gone"), history: report.History{Dir: t.TempDir()}}
 	log, err := runlog.Create(r.history, r.ID, 0)
-	must(t, err)
-	must(t, log.Close())
+	must.Do(t, err)
+	must.Do(t, log.Close())
 	r.UID = os.Geteuid()
 	if _, err := r.Wait(t.Context()); err == nil || !strings.Contains(err.Error(), "could not be written") || strings.Contains(err.Error(), "cgrun stop") {
 		t.Errorf("got %v", err)
@@ -140,7 +134,7 @@ func TestOneHistoryCannotTakeUnboundedMemory(t *testing.T) {
 	inv := Inventory{History: &report.History{Dir: t.TempDir()}, Warn: func(err error) { warnings = append(warnings, err.Error()) }}
 	for i := range 20 {
 		name := filepath.Join(inv.History.Dir, fmt.Sprint(i, ".json"))
-		must(t, errors.Join(os.WriteFile(name, nil, 0o600), os.Truncate(name, 1<<30)))
+		must.Do(t, errors.Join(os.WriteFile(name, nil, 0o600), os.Truncate(name, 1<<30)))
 	}
 	inv.eachRecord(os.Geteuid(), *inv.History, "", func(*report.Report) { t.Error("read a damaged record") })
 	if len(warnings) != 5 || !strings.Contains(warnings[4], "skipped the rest") {
@@ -152,7 +146,7 @@ func TestAsUserChangesOneThreadAndChangesItBack(t *testing.T) {
 	testhost.Need(t, testhost.Root)
 	const stranger = 54321
 	private := report.History{Dir: t.TempDir()}
-	must(t, private.Save(&report.Report{Schema: report.Schema, ID: "a"}))
+	must.Do(t, private.Save(&report.Report{Schema: report.Schema, ID: "a"}))
 	var readers sync.WaitGroup
 	for i := range 8 {
 		readers.Go(func() {

@@ -5,6 +5,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/cgrun/cgrun/internal/must"
 	"github.com/cgrun/cgrun/internal/testhost"
 	"github.com/cgrun/cgrun/pkg/bwrap"
 )
@@ -33,7 +34,7 @@ func (b *bench) configure(filter string) {
 
 func (b *bench) configureWith(flag, filter string) {
 	b.Helper()
-	check(b, os.WriteFile(b.home+"/bundle/filter", []byte(".process.terminal = false | "+filter), 0o644))
+	must.Do(b, os.WriteFile(b.home+"/bundle/filter", []byte(".process.terminal = false | "+filter), 0o644))
 	b.host(`cd ~/bundle; rm -f config.json; runc spec ` + flag + `; jq -f filter config.json >new; mv new config.json`)
 	b.policy.Bundle = "~/bundle"
 }
@@ -72,7 +73,7 @@ func TestBundlesRunAsUnderRunc(t *testing.T) {
 	}
 	for _, flag := range flags {
 		b := newImage(t)
-		check(t, os.WriteFile(b.home+"/bundle/rootfs/etc/survey", []byte(survey), 0o644))
+		must.Do(t, os.WriteFile(b.home+"/bundle/rootfs/etc/survey", []byte(survey), 0o644))
 		b.host(`cd ~/bundle; mkdir data; cd rootfs; find . >../listing`)
 		b.configureWith(flag, `.process.args = ["sh", "/etc/survey"] | .process.cwd = "/etc" | .process.user.umask = 63 | .mounts += [
 			{destination: "/data", type: "bind", source: "data", options: ["rbind"]},
@@ -81,7 +82,7 @@ func TestBundlesRunAsUnderRunc(t *testing.T) {
 		env := b.request.Env
 		b.request.Env = nil
 		o, err := b.run()
-		check(t, err)
+		must.Do(t, err)
 		b.request.Env = env
 		b.imageIsUntouched()
 		if o.status.ExitStatus() != 7 || strings.Contains(o.warnings, "sysfs") != (flag == "") {

@@ -12,6 +12,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/cgrun/cgrun/internal/must"
 	"github.com/cgrun/cgrun/internal/testhost"
 	"github.com/cgrun/cgrun/pkg/bwrap"
 	"github.com/cgrun/cgrun/pkg/pidfdgroup"
@@ -61,12 +62,12 @@ func TestTheCallersProxyIsUsed(t *testing.T) {
 func TestPublishedPorts(t *testing.T) {
 	b := newBench(t)
 	taken, err := net.Listen("tcp4", "127.0.0.1:0")
-	check(t, err)
+	must.Do(t, err)
 	_, port, _ := net.SplitHostPort(taken.Addr().String())
 	// 3128 is where the proxy would be.
 	b.policy.Publish, b.policy.AllowHosts = []string{port + ":3128"}, []string{"example.invalid"}
 	b.refused("--publish", "already in use")
-	check(t, taken.Close())
+	must.Do(t, taken.Close())
 
 	got := make(chan string, 1)
 	b.meanwhile = func(*pidfdgroup.Owner, *bwrap.Instance) {
@@ -95,7 +96,7 @@ func TestHostNetworkClosesAbstractSocketsWhereItCan(t *testing.T) {
 	testhost.AlsoOn(t, testhost.Linux61)
 	name := "cgrun-test-" + strconv.Itoa(os.Getpid())
 	listener, err := net.Listen("unix", "@"+name)
-	check(t, err)
+	must.Do(t, err)
 	defer listener.Close()
 	b.serve("SERVER")
 	b.policy.Network = bwrap.HostNetwork

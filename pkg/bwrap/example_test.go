@@ -6,6 +6,7 @@ import (
 	"os"
 	"testing"
 
+	"github.com/cgrun/cgrun/internal/must"
 	"github.com/cgrun/cgrun/internal/testhost"
 	"github.com/cgrun/cgrun/pkg/bwrap"
 	"github.com/cgrun/cgrun/pkg/pidfdgroup"
@@ -64,5 +65,5 @@ func listHome(ctx context.Context) error {
 // The example has no Output, since not every host has bwrap.
 func TestExample(t *testing.T) {
 	testhost.Need(t, testhost.Bwrap)
-	check(t, listHome(t.Context()))
+	must.Do(t, listHome(t.Context()))
 }

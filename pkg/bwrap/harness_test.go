@@ -13,6 +13,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/cgrun/cgrun/internal/must"
 	"github.com/cgrun/cgrun/internal/testhost"
 	"github.com/cgrun/cgrun/pkg/bwrap"
 	"github.com/cgrun/cgrun/pkg/pidfdgroup"
@@ -39,19 +40,12 @@ type bench struct {
 func newBench(t *testing.T) *bench {
 	testhost.Need(t, testhost.Bwrap)
 	root, err := filepath.EvalSymlinks(t.TempDir())
-	check(t, err)
+	must.Do(t, err)
 	b := &bench{T: t, root: root, home: root + "/home", project: root + "/home/src/my project"}
-	check(t, os.MkdirAll(b.project, 0o755))
+	must.Do(t, os.MkdirAll(b.project, 0o755))
 	b.request = bwrap.Request{Dir: b.project, Home: b.home, Env: []string{"PATH=/usr/bin:/bin", "HOME=" + b.home, "ROOT=" + root}}
 	b.host(`mkdir ~/.ssh; echo dummy-key >~/.ssh/id`)
 	return b
-}
-
-func check(t testing.TB, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
 }
 
 // prelude gives scripts "no", since "!" never stops a shell with -e.
@@ -122,15 +116,15 @@ func (b *bench) run(args ...string) (o outcome, err error) {
 	}
 	defer link.Close()
 	encoded, err := json.Marshal(plan)
-	check(b, err)
+	must.Do(b, err)
 	var sent bwrap.Plan
-	check(b, json.Unmarshal(encoded, &sent))
+	must.Do(b, json.Unmarshal(encoded, &sent))
 
 	if b.early != nil {
 		b.early()
 	}
 	output, err := os.CreateTemp(b.root, "output")
-	check(b, err)
+	must.Do(b, err)
 	defer output.Close()
 	o.status, err = b.launch(sandbox, sent, link, output)
 	text, _ := os.ReadFile(output.Name())
@@ -160,7 +154,7 @@ func (b *bench) launch(sandbox *bwrap.Sandbox, plan bwrap.Plan, link, output *os
 		}
 	}()
 	null, err := os.Open(os.DevNull)
-	check(b, err)
+	must.Do(b, err)
 	defer null.Close()
 	group, err := instance.Start(ctx, pidfdgroup.Command{
 		Args: sandbox.Args, Env: sandbox.Env, Dir: sandbox.Dir, Files: map[int]*os.File{0: null, 1: output, 2: output},

@@ -7,6 +7,7 @@ import (
 	"syscall"
 	"testing"
 
+	"github.com/cgrun/cgrun/internal/must"
 	"github.com/cgrun/cgrun/internal/testhost"
 	"github.com/cgrun/cgrun/pkg/bwrap"
 	"github.com/cgrun/cgrun/pkg/pidfdgroup"
@@ -48,7 +49,7 @@ func TestInitStaysForDescendants(t *testing.T) {
 
 func TestALostLauncherReleasesNothing(t *testing.T) {
 	b := newBench(t)
-	b.meanwhile = func(_ *pidfdgroup.Owner, instance *bwrap.Instance) { check(t, instance.Close()) }
+	b.meanwhile = func(_ *pidfdgroup.Owner, instance *bwrap.Instance) { must.Do(t, instance.Close()) }
 	if _, err := b.run("touch", "ran"); err == nil {
 		t.Error("the release succeeded")
 	}
@@ -60,7 +61,7 @@ func TestBwrapAndTheInitIgnoreStopSignals(t *testing.T) {
 	b := newBench(t)
 	b.meanwhile = func(owner *pidfdgroup.Owner, instance *bwrap.Instance) {
 		for _, sig := range []syscall.Signal{syscall.SIGTERM, syscall.SIGINT, syscall.SIGHUP, syscall.SIGQUIT, syscall.SIGUSR1} {
-			check(t, owner.Signal(instance.Group(), sig))
+			must.Do(t, owner.Signal(instance.Group(), sig))
 		}
 	}
 	b.inside(`true`)
@@ -82,9 +83,9 @@ func TestInitIsOutOfTheCommandsReach(t *testing.T) {
 func TestInitRunsFromAReadOnlyMountIfTheUserOwnsIt(t *testing.T) {
 	b := newBench(t)
 	self, err := os.Executable()
-	check(t, err)
+	must.Do(t, err)
 	info, err := os.Stat(self)
-	check(t, err)
+	must.Do(t, err)
 	stat, _ := info.Sys().(*syscall.Stat_t)
 	want := "/proc/self/fd/5"
 	if int(stat.Uid) == os.Getuid() || info.Mode()&0o022 != 0 {

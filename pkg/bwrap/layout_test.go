@@ -5,6 +5,7 @@ import (
 	"slices"
 	"testing"
 
+	"github.com/cgrun/cgrun/internal/must"
 	"github.com/cgrun/cgrun/internal/testhost"
 	"github.com/cgrun/cgrun/pkg/bwrap"
 	"github.com/cgrun/cgrun/pkg/pidfdgroup"
@@ -88,7 +89,7 @@ func TestTheMoreSpecificPathWins(t *testing.T) {
 func TestOddBytesInPathsSurvive(t *testing.T) {
 	b := newBench(t)
 	b.request.Dir = b.project + "/--bind \xff\n"
-	check(t, os.Mkdir(b.request.Dir, 0o755))
+	must.Do(t, os.Mkdir(b.request.Dir, 0o755))
 	b.policy.Hidden = []string{"\xfe"}
 	if o := b.inside(`put "$(printf '\376')"`); o.report.ChangedTotal != 1 {
 		t.Errorf("changes: %v", o.report.Changed)

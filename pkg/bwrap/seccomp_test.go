@@ -9,6 +9,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/cgrun/cgrun/internal/must"
 	"github.com/cgrun/cgrun/internal/testhost"
 )
 
@@ -41,7 +42,7 @@ func TestSeccompDenies(t *testing.T) {
 	}
 	add("another ioctl", []uint64{unix.SYS_IOCTL, 0, unix.TCGETS}, unix.ENOTTY)
 	o, err := b.run("python3", "-c", script)
-	check(t, err)
+	must.Do(t, err)
 	contains(t, o.output, want...)
 }
 
@@ -49,9 +50,9 @@ func TestToolchainsWork(t *testing.T) {
 	testhost.Need(t, testhost.Go|testhost.Disposable)
 	b := newBench(t)
 	goroot, err := exec.Command("go", "env", "GOROOT").Output()
-	check(t, err)
+	must.Do(t, err)
 	gocache, err := exec.Command("go", "env", "GOCACHE").Output()
-	check(t, err)
+	must.Do(t, err)
 	root, cache := strings.TrimSpace(string(goroot)), strings.TrimSpace(string(gocache))
 	b.policy.ReadOnly, b.policy.Writable = []string{root}, []string{cache}
 	b.request.Env[0] += ":/usr/local/bin:" + filepath.Join(root, "bin")

@@ -13,16 +13,10 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/cgrun/cgrun/internal/must"
 	"github.com/cgrun/cgrun/internal/proc"
 	"github.com/cgrun/cgrun/internal/testhost"
 )
-
-func must(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
 
 func newOwner(t *testing.T) *Owner {
 	t.Helper()
@@ -35,7 +29,7 @@ func newOwner(t *testing.T) *Owner {
 func start(t *testing.T, owner *Owner, c Command) (Group, *os.File) {
 	t.Helper()
 	r, w, err := os.Pipe()
-	must(t, err)
+	must.Do(t, err)
 	defer w.Close()
 	t.Cleanup(func() { _ = r.Close() })
 	if c.Files == nil {
@@ -43,7 +37,7 @@ func start(t *testing.T, owner *Owner, c Command) (Group, *os.File) {
 	}
 	c.Files[1] = w
 	group, err := owner.Start(c)
-	must(t, err)
+	must.Do(t, err)
 	return group, r
 }
 
@@ -51,10 +45,10 @@ func start(t *testing.T, owner *Owner, c Command) (Group, *os.File) {
 func finish(t *testing.T, owner *Owner, group Group, stdout *os.File) (string, syscall.WaitStatus) {
 	t.Helper()
 	output, err := io.ReadAll(stdout)
-	must(t, err)
-	must(t, owner.Wait(t.Context(), group))
+	must.Do(t, err)
+	must.Do(t, owner.Wait(t.Context(), group))
 	status, _, err := owner.Reap(group)
-	must(t, err)
+	must.Do(t, err)
 	return string(output), status
 }
 
@@ -62,7 +56,7 @@ func run(t *testing.T, c Command) string {
 	t.Helper()
 	owner := newOwner(t)
 	group, stdout := start(t, owner, c)
-	must(t, owner.Release(t.Context(), group))
+	must.Do(t, owner.Release(t.Context(), group))
 	output, status := finish(t, owner, group, stdout)
 	if status != 0 {
 		t.Errorf("%q ended with status %#x", c.Args, status)
@@ -83,7 +77,7 @@ func TestGateRunsNothingUnlessReleased(t *testing.T) {
 			t.Parallel()
 			owner, began := newOwner(t), time.Now()
 			group, stdout := start(t, owner, Command{Args: shell("echo ran")})
-			must(t, act(owner.entries[group].gate.socket))
+			must.Do(t, act(owner.entries[group].gate.socket))
 			if output, status := finish(t, owner, group, stdout); output != "" || status.ExitStatus() != statusRefused {
 				t.Errorf("the gate printed %q and ended with %#x", output, status)
 			}
@@ -103,7 +97,7 @@ func TestCommandKeepsTheGatesIdentity(t *testing.T) {
 	if group.PGID != group.PID || group.SID != group.PID || group.UID != os.Getuid() || group.StartTicks == 0 || group.Inode == 0 {
 		t.Errorf("recorded %+v", group)
 	}
-	must(t, owner.Release(t.Context(), group))
+	must.Do(t, owner.Release(t.Context(), group))
 	if output, _ := finish(t, owner, group, stdout); output != fmt.Sprintln(group.PID, os.Getpid()) {
 		t.Errorf("the command is %q, and the gate was %d", output, group.PID)
 	}
@@ -112,7 +106,7 @@ func TestCommandKeepsTheGatesIdentity(t *testing.T) {
 func TestCloseEndsAWaitingGate(t *testing.T) {
 	owner := newOwner(t)
 	group, stdout := start(t, owner, Command{Args: shell("echo ran")})
-	must(t, owner.Close())
+	must.Do(t, owner.Close())
 	if output, _ := io.ReadAll(stdout); len(output) > 0 {
 		t.Errorf("the command printed %q", output)
 	}
@@ -133,13 +127,13 @@ func TestArgumentsAndEnvironmentAreExact(t *testing.T) {
 func TestDescriptorsAreExactlyThoseGiven(t *testing.T) {
 	dir := t.TempDir()
 	a, err := os.Create(dir + "/a")
-	must(t, err)
+	must.Do(t, err)
 	defer a.Close()
 	b, err := os.Create(dir + "/b")
-	must(t, err)
+	must.Do(t, err)
 	defer b.Close()
 	leaked, err := unix.Open(dir, unix.O_RDONLY, 0)
-	must(t, err)
+	must.Do(t, err)
 	defer unix.Close(leaked)
 
 	// Each file is wanted on the other's number.
@@ -204,8 +198,8 @@ func TestProgramIsFoundAsByAShell(t *testing.T) {
 		"first/alien":  {"\x7fELF\x00\x00", 0o755},
 	} {
 		path := filepath.Join(dir, name)
-		must(t, os.MkdirAll(filepath.Dir(path), 0o755))
-		must(t, os.WriteFile(path, []byte(file.text), file.mode))
+		must.Do(t, os.MkdirAll(filepath.Dir(path), 0o755))
+		must.Do(t, os.WriteFile(path, []byte(file.text), file.mode))
 	}
 	for program, want := range map[string]struct {
 		output string
@@ -233,14 +227,14 @@ func TestGateWaitsInItsCgroup(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			path := testhost.NewCgroup(t)
 			dir, err := os.Open(path)
-			must(t, err)
+			must.Do(t, err)
 			defer dir.Close()
 			owner := newOwner(t)
 			var group Group
 			testhost.WithFault(t, testhost.Fault{Call: call, Errno: unix.ENOSYS}, func() {
 				group, err = owner.Start(Command{Args: []string{"true"}, Cgroup: dir})
 			})
-			must(t, err)
+			must.Do(t, err)
 			if threads, _ := os.ReadFile(path + "/cgroup.threads"); string(threads) != fmt.Sprintln(group.PID) {
 				t.Errorf("the cgroup has the threads %q, and the gate is %d", threads, group.PID)
 			}

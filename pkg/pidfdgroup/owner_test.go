@@ -9,6 +9,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/cgrun/cgrun/internal/must"
 	"github.com/cgrun/cgrun/internal/pidfd"
 	"github.com/cgrun/cgrun/internal/testhost"
 )
@@ -18,7 +19,7 @@ func TestAdoptChecksEveryField(t *testing.T) {
 	group, _ := start(t, owner, Command{Args: []string{"true"}})
 	other, _ := start(t, owner, Command{Args: []string{"true"}})
 	file, err := owner.Export(group)
-	must(t, err)
+	must.Do(t, err)
 	defer file.Close()
 
 	for name, edit := range map[string]func(*Group){
@@ -39,7 +40,7 @@ func TestAdoptChecksEveryField(t *testing.T) {
 	if seen, err := Identify(file); seen != group || err != nil {
 		t.Errorf("identified %+v, %v; want %+v", seen, err, group)
 	}
-	must(t, newOwner(t).Adopt(group, file))
+	must.Do(t, newOwner(t).Adopt(group, file))
 }
 
 func TestNoGroupSignalsIsARefusal(t *testing.T) {
@@ -70,12 +71,12 @@ func TestOldKernelHasNoNumericFallback(t *testing.T) {
 	}
 	owner := newOwner(t)
 	group, stdout := start(t, owner, Command{Args: []string{"sleep", "600"}})
-	must(t, owner.Release(t.Context(), group))
+	must.Do(t, owner.Release(t.Context(), group))
 	_, probeErr := owner.Populated(group)
 	if err := owner.Signal(group, unix.SIGKILL); !errors.Is(err, ErrUnsupported) || !errors.Is(probeErr, ErrUnsupported) {
 		t.Errorf("the signal gave %v and the probe %v", err, probeErr)
 	}
-	must(t, owner.SignalLeader(group, unix.SIGTERM))
+	must.Do(t, owner.SignalLeader(group, unix.SIGTERM))
 	if _, status := finish(t, owner, group, stdout); status.Signal() != unix.SIGTERM {
 		t.Errorf("the leader ended with %#x", status)
 	}
@@ -86,10 +87,10 @@ func TestGroupsAreSignalledApart(t *testing.T) {
 	owner := newOwner(t)
 	first, firstOut := start(t, owner, Command{Args: []string{"sleep", "600"}})
 	second, secondOut := start(t, owner, Command{Args: []string{"sleep", "600"}})
-	must(t, errors.Join(owner.Release(t.Context(), first), owner.Release(t.Context(), second)))
+	must.Do(t, errors.Join(owner.Release(t.Context(), first), owner.Release(t.Context(), second)))
 
-	must(t, owner.Signal(first, unix.SIGKILL))
-	must(t, owner.Wait(t.Context(), first))
+	must.Do(t, owner.Signal(first, unix.SIGKILL))
+	must.Do(t, owner.Wait(t.Context(), first))
 	if populated, err := owner.Populated(first); !populated || err != nil {
 		t.Errorf("a group with a zombie reads %v, %v", populated, err)
 	}
@@ -97,7 +98,7 @@ func TestGroupsAreSignalledApart(t *testing.T) {
 	if populated, err := owner.Populated(first); populated || err != nil {
 		t.Errorf("a reaped group reads %v, %v", populated, err)
 	}
-	must(t, owner.Signal(second, unix.SIGUSR1))
+	must.Do(t, owner.Signal(second, unix.SIGUSR1))
 	if _, status := finish(t, owner, second, secondOut); status.Signal() != unix.SIGUSR1 {
 		t.Errorf("the second group ended with %#x", status)
 	}

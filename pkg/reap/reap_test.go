@@ -14,29 +14,23 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/cgrun/cgrun/internal/must"
 	"github.com/cgrun/cgrun/internal/pidfd"
 	"github.com/cgrun/cgrun/pkg/reap"
 )
 
-func must(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
-
 func start(t *testing.T) *reap.Reaper {
 	t.Helper()
 	reaper, err := reap.Start()
-	must(t, err)
-	t.Cleanup(func() { must(t, reaper.Close()) })
+	must.Do(t, err)
+	t.Cleanup(func() { must.Do(t, reaper.Close()) })
 	return reaper
 }
 
 func hold(t *testing.T, pid int) *pidfd.Handle {
 	t.Helper()
 	handle, err := pidfd.Open(pid)
-	must(t, err)
+	must.Do(t, err)
 	t.Cleanup(func() {
 		_ = handle.Signal(unix.SIGKILL)
 		_ = handle.Close()
@@ -48,9 +42,9 @@ func hold(t *testing.T, pid int) *pidfd.Handle {
 func orphan(t *testing.T) (int, *pidfd.Handle) {
 	t.Helper()
 	output, err := exec.Command("sh", "-c", "sleep 600 >&- 2>&- & echo $!").Output()
-	must(t, err)
+	must.Do(t, err)
 	pid, err := strconv.Atoi(strings.TrimSpace(string(output)))
-	must(t, err)
+	must.Do(t, err)
 	return pid, hold(t, pid)
 }
 
@@ -74,11 +68,11 @@ func TestFlagIsRestored(t *testing.T) {
 		return value
 	}
 	for _, before := range []int32{1, 0} {
-		must(t, unix.Prctl(unix.PR_SET_CHILD_SUBREAPER, uintptr(before), 0, 0, 0))
+		must.Do(t, unix.Prctl(unix.PR_SET_CHILD_SUBREAPER, uintptr(before), 0, 0, 0))
 		reaper, err := reap.Start()
-		must(t, err)
+		must.Do(t, err)
 		during := flag()
-		must(t, reaper.Close())
+		must.Do(t, reaper.Close())
 		if after := flag(); during != 1 || after != before {
 			t.Errorf("the flag went from %d to %d to %d", before, during, after)
 		}
@@ -93,8 +87,8 @@ func TestOrphanCountsUntilItIsReaped(t *testing.T) {
 		t.Errorf("the orphans are %v, %v; want %d", orphans, err, pid)
 	}
 	wantReaped(t, reaper, 0)
-	must(t, reaper.Signal(pid, unix.SIGKILL))
-	must(t, handle.Wait(t.Context()))
+	must.Do(t, reaper.Signal(pid, unix.SIGKILL))
+	must.Do(t, handle.Wait(t.Context()))
 	wantPopulated(t, reaper, true)
 	wantReaped(t, reaper, 1)
 	wantPopulated(t, reaper, false)
@@ -103,28 +97,28 @@ func TestOrphanCountsUntilItIsReaped(t *testing.T) {
 func TestOtherChildrenKeepTheirStatuses(t *testing.T) {
 	exited := func(status int) *exec.Cmd {
 		cmd := exec.Command("sh", "-c", fmt.Sprint("exit ", status))
-		must(t, cmd.Start())
-		must(t, hold(t, cmd.Process.Pid).Wait(t.Context()))
+		must.Do(t, cmd.Start())
+		must.Do(t, hold(t, cmd.Process.Pid).Wait(t.Context()))
 		return cmd
 	}
 	zombie, sleeper := exited(3), exec.Command("sleep", "600")
-	must(t, sleeper.Start())
+	must.Do(t, sleeper.Start())
 	hold(t, sleeper.Process.Pid)
 
 	reaper := start(t)
 	wantPopulated(t, reaper, false)
 	spared := exited(4)
-	must(t, reaper.Spare(spared.Process.Pid))
+	must.Do(t, reaper.Spare(spared.Process.Pid))
 	wantPopulated(t, reaper, true)
 	if err := reaper.Signal(sleeper.Process.Pid, unix.SIGKILL); !errors.Is(err, unix.ECHILD) {
 		t.Errorf("signalling an earlier child gave %v", err)
 	}
 	// The kernel offers the two other zombies before this one.
 	_, handle := orphan(t)
-	must(t, errors.Join(handle.Signal(unix.SIGKILL), handle.Wait(t.Context())))
+	must.Do(t, errors.Join(handle.Signal(unix.SIGKILL), handle.Wait(t.Context())))
 	wantReaped(t, reaper, 1)
 
-	must(t, sleeper.Process.Signal(unix.SIGTERM))
+	must.Do(t, sleeper.Process.Signal(unix.SIGTERM))
 	for want, cmd := range map[string]*exec.Cmd{"exit status 3": zombie, "exit status 4": spared, "signal: terminated": sleeper} {
 		if err := cmd.Wait(); err == nil || err.Error() != want {
 			t.Errorf("got %v, want %s", err, want)
@@ -137,20 +131,20 @@ func TestOnlyChildrenAreSignalled(t *testing.T) {
 	reaper := start(t)
 	parent := exec.Command("sh", "-c", "sleep 600 & echo $!; wait $!; echo $?")
 	stdout, err := parent.StdoutPipe()
-	must(t, err)
-	must(t, parent.Start())
+	must.Do(t, err)
+	must.Do(t, parent.Start())
 	var pid, status int
 	_, err = fmt.Fscan(stdout, &pid)
-	must(t, err)
+	must.Do(t, err)
 	handle := hold(t, pid)
 	if err := reaper.Signal(pid, unix.SIGKILL); !errors.Is(err, unix.ECHILD) {
 		t.Errorf("signalling a grandchild gave %v", err)
 	}
-	must(t, handle.Signal(unix.SIGTERM))
+	must.Do(t, handle.Signal(unix.SIGTERM))
 	if _, err := fmt.Fscan(stdout, &status); err != nil || status != 143 {
 		t.Errorf("the grandchild ended with %d, %v", status, err)
 	}
-	must(t, parent.Wait())
+	must.Do(t, parent.Wait())
 }
 
 func TestRunReapsOrphansAsTheyDie(t *testing.T) {
@@ -159,13 +153,13 @@ func TestRunReapsOrphansAsTheyDie(t *testing.T) {
 	ctx, cancel := context.WithCancel(t.Context())
 	done := make(chan error)
 	go func() { done <- reaper.Run(ctx) }()
-	must(t, handle.Signal(unix.SIGKILL))
+	must.Do(t, handle.Signal(unix.SIGKILL))
 	// Unlike a wait without WNOWAIT, this cannot reap the orphan itself.
 	for err := error(nil); !errors.Is(err, unix.ECHILD); {
 		err = unix.Waitid(unix.P_ALL, 0, new(unix.Siginfo), unix.WSTOPPED|unix.WEXITED|unix.WNOWAIT, nil)
 	}
 	cancel()
-	must(t, <-done)
+	must.Do(t, <-done)
 	if err := handle.Signal(0); !errors.Is(err, unix.ESRCH) {
 		t.Errorf("the orphan is still there: %v", err)
 	}

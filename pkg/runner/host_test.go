@@ -16,6 +16,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/cgrun/cgrun/internal/must"
 	"github.com/cgrun/cgrun/internal/pidfd"
 	"github.com/cgrun/cgrun/internal/testhost"
 	"github.com/cgrun/cgrun/pkg/report"
@@ -25,13 +26,13 @@ import (
 // hostState is what a run must leave alone in the program that calls it.
 func hostState(t *testing.T) string {
 	status, err := os.ReadFile("/proc/self/status")
-	check(t, err)
+	must.Do(t, err)
 	var subreaper int32
 	_, _, _ = unix.Syscall(unix.SYS_PRCTL, unix.PR_GET_CHILD_SUBREAPER, uintptr(unsafe.Pointer(&subreaper)), 0)
 	cgroup, err := os.ReadFile("/proc/self/cgroup")
-	check(t, err)
+	must.Do(t, err)
 	dir, err := os.Getwd()
-	check(t, err)
+	must.Do(t, err)
 	return fmt.Sprint(regexp.MustCompile(`(SigIgn|SigCgt|Umask):.*`).FindAllString(string(status), -1),
 		subreaper, string(cgroup), dir, os.Environ())
 }
@@ -39,7 +40,7 @@ func hostState(t *testing.T) string {
 func TestHostProgramIsLeftAsItWas(t *testing.T) {
 	before := hostState(t)
 	own := exec.CommandContext(t.Context(), "sh", "-c", "exit 42")
-	check(t, own.Start())
+	must.Do(t, own.Start())
 
 	spec := shell(t, "setsid sleep 600 & exec sleep 600")
 	spec.Terminal, spec.IdleTimeout, spec.Scratch = runner.TerminalAlways, time.Hour, true
@@ -54,7 +55,7 @@ func TestHostProgramIsLeftAsItWas(t *testing.T) {
 
 func descriptors(t *testing.T) int {
 	entries, err := os.ReadDir("/proc/self/fd")
-	check(t, err)
+	must.Do(t, err)
 	return len(entries)
 }
 
@@ -122,14 +123,14 @@ func TestConcurrentRunsLeakNothing(t *testing.T) {
 // scopesBeside lists the cgroups and the units where a run was placed.
 func scopesBeside(t *testing.T, result *runner.Result) string {
 	mount, err := testhost.CgroupMount()
-	check(t, err)
+	must.Do(t, err)
 	entries, err := os.ReadDir(filepath.Join(mount, filepath.Dir(result.Cleanup.Cgroup.Path)))
-	check(t, err)
+	must.Do(t, err)
 	var units []byte
 	if result.Cleanup.Cgroup.Backend == "systemd" {
 		manager := map[bool]string{true: "--system", false: "--user"}[os.Geteuid() == 0]
 		units, err = exec.CommandContext(t.Context(), "systemctl", manager, "list-units", "--all", "--full", "cgrun-*").Output()
-		check(t, err)
+		must.Do(t, err)
 	}
 	return fmt.Sprint(entries, string(units))
 }
@@ -138,12 +139,12 @@ func TestProgramInAnotherModule(t *testing.T) {
 	testhost.Need(t, testhost.Go)
 	spec := shell(t, "")
 	root, err := filepath.Abs("../..")
-	check(t, err)
+	must.Do(t, err)
 	dir := t.TempDir()
 	for _, name := range []string{root + "/go.mod", root + "/go.sum", "testdata/harness/main.go"} {
 		data, err := os.ReadFile(name)
-		check(t, err)
-		check(t, os.WriteFile(filepath.Join(dir, filepath.Base(name)), data, 0o600))
+		must.Do(t, err)
+		must.Do(t, os.WriteFile(filepath.Join(dir, filepath.Base(name)), data, 0o600))
 	}
 	const library = "github.com/cgrun/cgrun"
 	var out []byte

@@ -12,6 +12,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/cgrun/cgrun/internal/must"
 	"github.com/cgrun/cgrun/pkg/report"
 	"github.com/cgrun/cgrun/pkg/runner"
 )
@@ -37,7 +38,7 @@ func TestErrCanBeInspected(t *testing.T) {
 
 func TestCommandIsLookedUpInItsOwnPath(t *testing.T) {
 	dir := t.TempDir()
-	check(t, os.Symlink("/bin/echo", dir+"/only-here"))
+	must.Do(t, os.Symlink("/bin/echo", dir+"/only-here"))
 	spec := shell(t, "")
 	spec.Args, spec.Env = []string{"only-here", "found"}, []string{"PATH=" + dir}
 	equal(t, "stdout", run(t, spec, report.Exited).Stdout.Text, "found\n")
@@ -69,15 +70,15 @@ func TestConversationAndSignals(t *testing.T) {
 	spec := shell(t, `trap 'exit 9' USR1; while read line; do echo "<$line>"; done`)
 	spec.Stdin, spec.Stdout = stdin, stdout
 	p := start(t, spec)
-	check(t, errors.Join(stdin.Close(), stdout.Close()))
+	must.Do(t, errors.Join(stdin.Close(), stdout.Close()))
 	answers := bufio.NewScanner(hear)
 	for _, question := range []string{"one", "two"} {
 		_, _ = fmt.Fprintln(ask, question)
 		answers.Scan()
 		equal(t, "answer", answers.Text(), "<"+question+">")
 	}
-	check(t, p.Signal(syscall.SIGUSR1))
-	check(t, ask.Close())
+	must.Do(t, p.Signal(syscall.SIGUSR1))
+	must.Do(t, ask.Close())
 	equal(t, "exit code", *await(t, p, report.Exited).ExitCode, 9)
 	for _, err := range []error{p.Signal(syscall.SIGUSR1), p.Suspend(), p.Resume(), p.Resize()} {
 		equal(t, "after the end", errors.Is(err, os.ErrProcessDone), true)
@@ -91,7 +92,7 @@ func TestSidecarsHaveTheirOwnStreamsAndStatus(t *testing.T) {
 	spec.Scratch = true
 	spec.Sidecars = []runner.Command{sh(`echo serving; : >"$CGRUN_SCRATCH/server"; exec sleep 600`), job}
 	result := run(t, spec, report.Exited)
-	check(t, result.Err())
+	must.Do(t, result.Err())
 	equal(t, "groups", len(result.Cleanup.Groups), 3)
 	equal(t, "main", result.Stdout.Text, "main\n")
 	equal(t, "server", result.Sidecars[0].Stdout.Text+result.Sidecars[0].Signal, "serving\nSIGTERM")
@@ -128,5 +129,5 @@ func TestSamplerThatHangsKeepsScratch(t *testing.T) {
 	p.Stop()
 	result := await(t, p, report.Stopped)
 	equal(t, "kept", result.Scratch.Kept, true)
-	check(t, os.Remove(result.Scratch.Path))
+	must.Do(t, os.Remove(result.Scratch.Path))
 }

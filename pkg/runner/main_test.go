@@ -6,6 +6,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/cgrun/cgrun/internal/must"
 	"github.com/cgrun/cgrun/internal/testhost"
 	"github.com/cgrun/cgrun/pkg/report"
 	"github.com/cgrun/cgrun/pkg/runner"
@@ -41,7 +42,7 @@ func bounded(t *testing.T) context.Context {
 func start(t *testing.T, spec runner.Spec) *runner.Process {
 	t.Helper()
 	p, err := runner.Start(bounded(t), spec)
-	check(t, err)
+	must.Do(t, err)
 	t.Cleanup(func() { p.Stop(); p.Wait() })
 	return p
 }
@@ -59,13 +60,6 @@ func await(t *testing.T, p *runner.Process, want report.Outcome) *runner.Result 
 		t.Fatalf("outcome %s, want %s: %v; stderr %q; warnings %q", result.Outcome, want, result.Err(), result.Stderr, result.Warnings)
 	}
 	return result
-}
-
-func check(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
 }
 
 func equal[T comparable](t *testing.T, what string, got, want T) {
@@ -87,7 +81,7 @@ func eventually(t *testing.T, what string, holds func() bool) {
 func pipe(t *testing.T) (r, w *os.File) {
 	t.Helper()
 	r, w, err := os.Pipe()
-	check(t, err)
+	must.Do(t, err)
 	t.Cleanup(func() { _, _ = r.Close(), w.Close() })
 	return r, w
 }

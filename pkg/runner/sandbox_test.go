@@ -5,6 +5,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/cgrun/cgrun/internal/must"
 	"github.com/cgrun/cgrun/internal/testhost"
 	"github.com/cgrun/cgrun/pkg/bwrap"
 	"github.com/cgrun/cgrun/pkg/report"
@@ -40,7 +41,7 @@ func TestSandboxLeavesNoDescriptor(t *testing.T) {
 			t.Fatalf("a missing directory gave %s: %v", result.Outcome, result.Err())
 		}
 		open, err := os.ReadDir("/proc/self/fd")
-		check(t, err)
+		must.Do(t, err)
 		return len(open)
 	}
 	if first, second := count(), count(); second > first {

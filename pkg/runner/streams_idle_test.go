@@ -9,6 +9,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/cgrun/cgrun/internal/must"
 	"github.com/cgrun/cgrun/pkg/report"
 	"github.com/cgrun/cgrun/pkg/runner"
 )
@@ -41,7 +42,7 @@ func TestWaitingForAReaderIsNotIdle(t *testing.T) {
 	spec := shell(t, "head -c 1000000 /dev/zero")
 	spec.Stdout, spec.IdleTimeout = w, idle
 	p := start(t, spec)
-	check(t, w.Close())
+	must.Do(t, w.Close())
 	time.Sleep(idle * 3 / 2)
 	n, _ := io.Copy(io.Discard, r)
 	equal(t, "read", n, 1000000)
@@ -54,11 +55,11 @@ func TestSuspendedTimeIsNotIdle(t *testing.T) {
 	spec := shell(t, "read line")
 	spec.Stdin, spec.IdleTimeout = r, idle
 	p := start(t, spec)
-	check(t, p.Suspend())
+	must.Do(t, p.Suspend())
 	_, _ = w.WriteString("go\n")
 	time.Sleep(idle * 3 / 2)
 	resumed := time.Now()
-	check(t, p.Resume())
+	must.Do(t, p.Resume())
 	equal(t, "it ended after Resume", await(t, p, report.Exited).EndedAt.After(resumed), true)
 }
 
@@ -67,7 +68,7 @@ func TestWallClockRunsWhileSuspended(t *testing.T) {
 	spec := shell(t, "exec sleep 600")
 	spec.Timeout = idle
 	p := start(t, spec)
-	check(t, p.Suspend())
+	must.Do(t, p.Suspend())
 	equal(t, "signal", await(t, p, report.Timeout).Signal, "SIGTERM")
 }
 
@@ -143,5 +144,5 @@ func TestHookDoesNotHurryASlowWriter(t *testing.T) {
 		}
 		return len(p), nil
 	})
-	check(t, run(t, spec, report.Exited).Err())
+	must.Do(t, run(t, spec, report.Exited).Err())
 }

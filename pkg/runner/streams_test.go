@@ -12,6 +12,7 @@ import (
 	"testing/iotest"
 	"time"
 
+	"github.com/cgrun/cgrun/internal/must"
 	"github.com/cgrun/cgrun/internal/testhost"
 	"github.com/cgrun/cgrun/pkg/report"
 	"github.com/cgrun/cgrun/pkg/runner"
@@ -54,9 +55,9 @@ func TestStrictOutputAppearsOnlyOnSuccess(t *testing.T) {
 		spec.Strict, spec.Capture, spec.ReportFile = true, 20, t.TempDir()+"/report"
 		result := run(t, spec, want)
 		stored, err := os.ReadFile(spec.ReportFile)
-		check(t, err)
+		must.Do(t, err)
 		returned, err := json.Marshal(result)
-		check(t, err)
+		must.Do(t, err)
 		equal(t, script+": OK", result.OK(), script == "exit 0")
 		equal(t, script+": stored", bytes.Contains(stored, []byte("secret")), result.OK())
 		equal(t, script+": returned", bytes.Contains(returned, []byte("secret")), result.OK())
@@ -83,14 +84,14 @@ func TestBadOutputOptionsAreRefused(t *testing.T) {
 func TestFileIsHandedOverUnlessItIsWatched(t *testing.T) {
 	for _, idle := range []time.Duration{0, time.Hour} {
 		file, err := os.Create(t.TempDir() + "/out")
-		check(t, err)
+		must.Do(t, err)
 		spec := shell(t, "test -f /dev/stdout; echo $?; echo b >&2; echo c")
 		spec.Stdout, spec.Stderr, spec.IdleTimeout = file, file, idle
 		p := start(t, spec)
-		check(t, file.Close())
+		must.Do(t, file.Close())
 		equal(t, "captured", await(t, p, report.Exited).Stdout, nil)
 		got, err := os.ReadFile(file.Name())
-		check(t, err)
+		must.Do(t, err)
 		equal(t, "the file", string(got), map[bool]string{true: "0", false: "1"}[idle == 0]+"\nb\nc\n")
 	}
 }
@@ -133,12 +134,12 @@ func TestSlowReaderGetsTheEndOfTheOutput(t *testing.T) {
 	spec.Stdout, spec.IdleTimeout = w, time.Hour
 	spec.ExitGrace, spec.Grace, spec.KillWait = runner.NoWait, runner.NoWait, runner.NoWait
 	p := start(t, spec)
-	check(t, w.Close())
+	must.Do(t, w.Close())
 	time.Sleep(3 * time.Second) // Longer than any wait of the teardown.
 	n, err := io.Copy(io.Discard, r)
-	check(t, err)
+	must.Do(t, err)
 	equal(t, "read", n, 70000)
-	check(t, await(t, p, report.Exited).Err())
+	must.Do(t, await(t, p, report.Exited).Err())
 }
 
 func TestStopEndsTheWaitForAReader(t *testing.T) {
@@ -160,9 +161,9 @@ func TestPipeHeldOutsideTheRunIsAbandoned(t *testing.T) {
 	var pid []byte
 	eventually(t, "the command", func() bool { pid, _ = os.ReadFile(dir + "/pid"); return pid != nil })
 	held, err := os.OpenFile("/proc/"+string(bytes.TrimSpace(pid))+"/fd/1", os.O_WRONLY, 0)
-	check(t, err)
+	must.Do(t, err)
 	defer held.Close()
-	check(t, w.Close())
+	must.Do(t, w.Close())
 	result := p.Wait()
 	equal(t, "abandoned", result.Cleanup.CaptureAbandoned, true)
 	equal(t, "verdict", result.Cleanup.Verdict, report.Unclean)
@@ -176,7 +177,7 @@ func TestSuppliedInput(t *testing.T) {
 		spec.Stdin = bytes.NewReader(make([]byte, size))
 		result := run(t, spec, report.Exited)
 		equal(t, script+": stdin_unread", *result.StdinUnread, unread)
-		check(t, result.Err())
+		must.Do(t, result.Err())
 	}
 }
 

@@ -14,6 +14,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/cgrun/cgrun/internal/must"
 	"github.com/cgrun/cgrun/internal/testhost"
 )
 
@@ -33,13 +34,13 @@ func TestKillEmptiesAndRemoveLeavesNothing(t *testing.T) {
 	if err := s.Remove(brief); !errors.Is(err, syscall.EBUSY) {
 		t.Errorf("removing a live process's cgroup: %v", err)
 	}
-	check(t, s.Payload.Kill())
-	check(t, s.Payload.WaitEmpty(patient(t)))
+	must.Do(t, s.Payload.Kill())
+	must.Do(t, s.Payload.WaitEmpty(patient(t)))
 	wantDeathBy(t, cmd, syscall.SIGKILL)
 	if used, err := s.Payload.CPUTime(); used <= 0 || err != nil || valueOf(s.Payload.Usage().CPUSeconds) <= 0 {
 		t.Errorf("CPU time: %v, %v", used, err)
 	}
-	check(t, s.Remove(patient(t)))
+	must.Do(t, s.Remove(patient(t)))
 	wantNoChildren(t, filepath.Dir(s.Root.Dir().Name()))
 }
 
@@ -47,19 +48,19 @@ func TestRemovedCgroupIsEmptyAndNeverItsSuccessor(t *testing.T) {
 	testhost.Need(t, testhost.Cgroup)
 	o := Options{Unit: "again", Parent: testhost.NewCgroup(t)}
 	old, oldGroup := create(t, o)
-	check(t, old.Remove(patient(t)))
+	must.Do(t, old.Remove(patient(t)))
 	successor, group := create(t, o)
 	cmd := startIn(t, group, sleeper)
 	for _, c := range []*Cgroup{old.Root, old.Payload, oldGroup} {
 		populated, err := c.Populated()
 		sent, failure := c.Signal([]int{cmd.Process.Pid}, syscall.SIGKILL)
-		check(t, errors.Join(err, failure, c.Kill(), c.Freeze(patient(t)), c.Thaw(), c.Remove()))
+		must.Do(t, errors.Join(err, failure, c.Kill(), c.Freeze(patient(t)), c.Thaw(), c.Remove()))
 		if populated || sent != nil || c.Usage().CPUSeconds != nil {
 			t.Errorf("%s: populated %v, signalled %v, usage %+v", c.Path(), populated, sent, c.Usage())
 		}
 	}
 	wantFile(t, successor.Supervisor.Dir().Name(), procsFile, "")
-	check(t, cmd.Process.Signal(syscall.SIGTERM))
+	must.Do(t, cmd.Process.Signal(syscall.SIGTERM))
 	wantDeathBy(t, cmd, syscall.SIGTERM)
 }
 
@@ -73,7 +74,7 @@ func TestSignalReachesOnlyMembers(t *testing.T) {
 		t.Errorf("sent to %v, %v; want only %d", sent, err, pid)
 	}
 	wantDeathBy(t, member, syscall.SIGHUP)
-	check(t, bystander.Process.Signal(syscall.SIGTERM))
+	must.Do(t, bystander.Process.Signal(syscall.SIGTERM))
 	wantDeathBy(t, bystander, syscall.SIGTERM)
 }
 
@@ -85,9 +86,9 @@ func TestSignalNeedsFewDescriptors(t *testing.T) {
 	}
 	s, group := create(t, Options{Backend: Direct})
 	startIn(t, group, "for i in $(seq 99); do sleep 600 & done; "+sleeper)
-	check(t, syscall.Setrlimit(syscall.RLIMIT_NOFILE, &syscall.Rlimit{Cur: 64, Max: 64}))
+	must.Do(t, syscall.Setrlimit(syscall.RLIMIT_NOFILE, &syscall.Rlimit{Cur: 64, Max: 64}))
 	pids, err := s.Payload.PIDs()
-	check(t, err)
+	must.Do(t, err)
 	if sent, err := s.Payload.Signal(pids, syscall.SIGKILL); len(sent) != 100 || err != nil {
 		t.Errorf("sent to %d of 100: %v", len(sent), err)
 	}
@@ -97,22 +98,22 @@ func TestThawUndoesFreezesWhosePermissionsWereRemoved(t *testing.T) {
 	testhost.Need(t, testhost.Cgroup)
 	s, group := createFresh(t)
 	inner, err := group.makeChild("inner")
-	check(t, err)
+	must.Do(t, err)
 	defer func() { _ = inner.Close() }()
 	cmd := startIn(t, inner, sleeper)
-	check(t, shellIn(t, group, "echo 1 >inner/cgroup.freeze; chmod 0 inner/* inner ../cgroup.* .. /proc/self/cwd").Run())
-	check(t, s.Payload.Freeze(patient(t)))
+	must.Do(t, shellIn(t, group, "echo 1 >inner/cgroup.freeze; chmod 0 inner/* inner ../cgroup.* .. /proc/self/cwd").Run())
+	must.Do(t, s.Payload.Freeze(patient(t)))
 	if frozen, err := s.Payload.Frozen(); !frozen || err != nil {
 		t.Errorf("after Freeze: %v, %v", frozen, err)
 	}
-	check(t, s.Payload.Thaw())
+	must.Do(t, s.Payload.Thaw())
 	if frozen, err := inner.Frozen(); frozen || err != nil {
 		t.Errorf("after Thaw: %v, %v", frozen, err)
 	}
-	check(t, s.Payload.Kill())
+	must.Do(t, s.Payload.Kill())
 	wantDeathBy(t, cmd, syscall.SIGKILL)
-	check(t, s.Payload.WaitEmpty(patient(t)))
-	check(t, s.Remove(patient(t)))
+	must.Do(t, s.Payload.WaitEmpty(patient(t)))
+	must.Do(t, s.Remove(patient(t)))
 }
 
 func TestTreeDeeperThanAnyPathIsWalkedAndRemoved(t *testing.T) {
@@ -120,20 +121,20 @@ func TestTreeDeeperThanAnyPathIsWalkedAndRemoved(t *testing.T) {
 	s, deepest := createFresh(t)
 	for range 64 {
 		child, err := deepest.makeChild(strings.Repeat("x", 250))
-		check(t, err)
+		must.Do(t, err)
 		defer func() { _ = child.Close() }()
 		deepest = child
 	}
 	cmd := exec.Command("sleep", "600")
 	cmd.SysProcAttr = &syscall.SysProcAttr{UseCgroupFD: true, CgroupFD: deepest.fd()}
-	check(t, cmd.Start())
+	must.Do(t, cmd.Start())
 	if pids, err := s.Payload.PIDs(); len(pids) != 1 || err != nil || len(deepest.Path()) > 2*syscall.PathMax {
 		t.Errorf("found %v, %v, under a path of %d bytes", pids, err, len(deepest.Path()))
 	}
-	check(t, s.Payload.Kill())
+	must.Do(t, s.Payload.Kill())
 	wantDeathBy(t, cmd, syscall.SIGKILL)
-	check(t, s.Payload.WaitEmpty(patient(t)))
-	check(t, s.Remove(patient(t)))
+	must.Do(t, s.Payload.WaitEmpty(patient(t)))
+	must.Do(t, s.Remove(patient(t)))
 }
 
 func TestThreadedCgroupsAreListedOnce(t *testing.T) {
@@ -180,7 +181,7 @@ func TestNotes(t *testing.T) {
 		t.Errorf("an unset note: %v", err)
 	}
 	want := bytes.Repeat([]byte{0xff}, 5000)
-	check(t, s.Root.SetNote("run", want))
+	must.Do(t, s.Root.SetNote("run", want))
 	if got, err := open(t, s.Root.Dir().Name()).Note("run"); !bytes.Equal(got, want) || err != nil {
 		t.Errorf("got %d bytes, %v", len(got), err)
 	}
@@ -198,9 +199,9 @@ func TestOpenTakesOnlyCgroupDirectories(t *testing.T) {
 		t.Error(`opened the child ".."`)
 	}
 	link := filepath.Join(t.TempDir(), "link")
-	check(t, os.Symlink(group.Dir().Name(), link))
+	must.Do(t, os.Symlink(group.Dir().Name(), link))
 	out, err := shellIn(t, group, "grep ^0:: /proc/self/cgroup").Output()
-	check(t, err)
+	must.Do(t, err)
 	if got, want := open(t, link).Path(), strings.TrimSpace(string(out[3:])); got != want || group.Path() != want {
 		t.Errorf("the paths are %s and %s, want %s", got, group.Path(), want)
 	}

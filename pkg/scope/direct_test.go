@@ -8,6 +8,7 @@ import (
 	"syscall"
 	"testing"
 
+	"github.com/cgrun/cgrun/internal/must"
 	"github.com/cgrun/cgrun/internal/testhost"
 )
 
@@ -27,7 +28,7 @@ func TestFailedCreateLeavesNothing(t *testing.T) {
 	testhost.Need(t, testhost.Cgroup)
 	parent := testhost.NewCgroup(t)
 	for _, room := range []string{"0", "1", "2"} {
-		check(t, os.WriteFile(parent+"/cgroup.max.descendants", []byte(room), 0))
+		must.Do(t, os.WriteFile(parent+"/cgroup.max.descendants", []byte(room), 0))
 		if _, err := place(t, Options{Parent: parent}).Create(); err == nil {
 			t.Fatalf("made three cgroups where %s fit", room)
 		}
@@ -74,9 +75,9 @@ func TestSupervisorAloneCanLeaveAndRemove(t *testing.T) {
 			t.Errorf("%s: %v, %v", c.Path(), info.Mode(), err)
 		}
 	}
-	check(t, s.Supervisor.Enter())
-	check(t, s.Leave())
-	check(t, s.Remove(patient(t)))
+	must.Do(t, s.Supervisor.Enter())
+	must.Do(t, s.Leave())
+	must.Do(t, s.Remove(patient(t)))
 }
 
 func TestScopesNest(t *testing.T) {
@@ -87,14 +88,14 @@ func TestScopesNest(t *testing.T) {
 		return
 	}
 	own, err := locate()
-	check(t, err)
+	must.Do(t, err)
 	payload := filepath.Dir(own.Dir)
 	for range 3 {
 		s, group := create(t, Options{Backend: Systemd, Manager: User, SliceInherit: true})
 		if dir := s.Root.Dir().Name(); filepath.Dir(dir) != payload || !s.placement.Nested {
 			t.Fatalf("%s is not in %s", dir, payload)
 		}
-		check(t, group.Enter())
+		must.Do(t, group.Enter())
 		payload = s.Payload.Dir().Name()
 	}
 	for word, o := range map[string]Options{
@@ -114,7 +115,7 @@ func TestUnwritablePayloadMayBeWaivedWithoutLimits(t *testing.T) {
 		inChild(t, group.Dir().Name(), 0)
 		return
 	}
-	check(t, syscall.Setuid(65534))
+	must.Do(t, syscall.Setuid(65534))
 	if _, err := Place(Options{}); !errors.Is(err, ErrUnavailable) {
 		t.Errorf("got %v", err)
 	}
@@ -129,21 +130,21 @@ func TestCgroupIsFoundThroughAnyMount(t *testing.T) {
 		return
 	}
 	own, err := locate()
-	check(t, err)
+	must.Do(t, err)
 	elsewhere := filepath.Join(t.TempDir(), "with space")
-	check(t, os.Mkdir(elsewhere, 0o755))
-	check(t, syscall.Mount(own.Dir, elsewhere, "", syscall.MS_BIND, ""))
-	check(t, syscall.Mount("tmpfs", own.Mount.Dir, "tmpfs", 0, ""))
+	must.Do(t, os.Mkdir(elsewhere, 0o755))
+	must.Do(t, syscall.Mount(own.Dir, elsewhere, "", syscall.MS_BIND, ""))
+	must.Do(t, syscall.Mount("tmpfs", own.Mount.Dir, "tmpfs", 0, ""))
 	s, _ := create(t, Options{Backend: Direct, Unit: "x"})
 	if s.Root.Dir().Name() != elsewhere+"/x.scope" || s.Root.Path() != own.Path+"/x.scope" {
 		t.Errorf("made %s at %s", s.Root.Path(), s.Root.Dir().Name())
 	}
-	check(t, s.Close())
-	check(t, syscall.Mount("", elsewhere, "", syscall.MS_BIND|syscall.MS_REMOUNT|syscall.MS_RDONLY, ""))
+	must.Do(t, s.Close())
+	must.Do(t, syscall.Mount("", elsewhere, "", syscall.MS_BIND|syscall.MS_REMOUNT|syscall.MS_RDONLY, ""))
 	if _, err := Place(Options{Backend: Direct}); !errors.Is(err, ErrUnavailable) {
 		t.Errorf("read-only: %v", err)
 	}
-	check(t, syscall.Unmount(elsewhere, syscall.MNT_DETACH))
+	must.Do(t, syscall.Unmount(elsewhere, syscall.MNT_DETACH))
 	if _, err := Place(Options{}); !errors.Is(err, ErrUnavailable) {
 		t.Errorf("unmounted: %v", err)
 	}
@@ -172,14 +173,14 @@ func TestOnlyProcessOfAParentMakesWayForLimits(t *testing.T) {
 		return
 	}
 	own, err := locate()
-	check(t, err)
+	must.Do(t, err)
 	o := options(t, "--pids=7")
 	o.Backend = Direct
 
 	other := startIn(t, open(t, own.Dir), sleeper)
 	_, err = Place(o)
 	wantRefusal(t, err, "--pids", "holds other processes")
-	check(t, other.Process.Kill())
+	must.Do(t, other.Process.Kill())
 	wantDeathBy(t, other, syscall.SIGKILL)
 
 	first, _ := create(t, o)
@@ -187,7 +188,7 @@ func TestOnlyProcessOfAParentMakesWayForLimits(t *testing.T) {
 	for _, s := range []*Scope{first, second} {
 		wantFile(t, own.Dir, s.placement.Unit+"/payload/"+pidsMax, "7")
 		wantFile(t, own.Dir, "cgroup.type", "domain")
-		check(t, s.Remove(patient(t)))
+		must.Do(t, s.Remove(patient(t)))
 	}
 	if members, _ := open(t, own.Dir).members(); !slices.Contains(members, os.Getpid()) {
 		t.Error("the caller did not move back")

@@ -7,6 +7,7 @@ import (
 	"syscall"
 	"testing"
 
+	"github.com/cgrun/cgrun/internal/must"
 	"github.com/cgrun/cgrun/internal/testhost"
 )
 
@@ -25,7 +26,7 @@ func onBothBackends(t *testing.T, test func(t *testing.T, with func(...string) *
 		test(t, func(arguments ...string) *Scope {
 			s, _ := enrol(t, options(t, arguments...))
 			systemd(t, "systemctl", "daemon-reload")
-			check(t, s.Verify())
+			must.Do(t, s.Verify())
 			return s
 		})
 	})
@@ -49,7 +50,7 @@ func TestCeilingsGoOnThePayloadAndWeightsOnTheScope(t *testing.T) {
 		if string(got) != want {
 			t.Errorf("got %s, want %s", got, want)
 		}
-		check(t, os.WriteFile(s.Payload.Dir().Name()+"/pids.max", []byte("10"), 0))
+		must.Do(t, os.WriteFile(s.Payload.Dir().Name()+"/pids.max", []byte("10"), 0))
 		wantRefusal(t, s.Verify(), "--pids", `"10"`)
 	})
 }
@@ -58,7 +59,7 @@ func TestCPUSetAndIOLimits(t *testing.T) {
 	testhost.AlsoOn(t, testhost.Linux61)
 	testhost.Need(t, testhost.Controllers, testhost.Systemd, testhost.Root, testhost.VM)
 	disk, err := diskOf("/")
-	check(t, err)
+	must.Do(t, err)
 	onBothBackends(t, func(t *testing.T, with func(...string) *Scope) {
 		s := with("--cpuset=1", "IOReadBandwidthMax=/ 5M", "IOWriteIOPSMax=/ 70", "IOWeight=30", "CPUWeight=idle")
 		for name, want := range map[string]string{
@@ -74,9 +75,9 @@ func TestCPUSetThatTheParentCannotGiveIsRefused(t *testing.T) {
 	testhost.Need(t, testhost.Controllers, testhost.Root, testhost.VM)
 	o := options(t, "--cpuset=1")
 	o.Parent = testhost.NewCgroup(t)
-	check(t, os.WriteFile(o.Parent+"/cpuset.cpus", []byte("0"), 0))
+	must.Do(t, os.WriteFile(o.Parent+"/cpuset.cpus", []byte("0"), 0))
 	s, err := place(t, o).Create()
-	check(t, err)
+	must.Do(t, err)
 	defer func() { _ = s.Close() }()
 	wantRefusal(t, s.Verify(), "--cpuset", "effective")
 }
@@ -109,10 +110,10 @@ func TestOOMPolicies(t *testing.T) {
 		s, group := createFresh(t, "--memory=16M", "--oom="+string(policy))
 		sibling := startIn(t, group, sleeper)
 		greedy := shellIn(t, group, "exec "+hog)
-		check(t, greedy.Start())
+		must.Do(t, greedy.Start())
 		wantDeathBy(t, greedy, syscall.SIGKILL)
 		if policy == OOMContinue {
-			check(t, sibling.Process.Signal(syscall.SIGTERM))
+			must.Do(t, sibling.Process.Signal(syscall.SIGTERM))
 		}
 		wantDeathBy(t, sibling, death)
 		usage := s.Payload.Usage()
@@ -131,8 +132,8 @@ func TestUsageOutlivesTheProcesses(t *testing.T) {
 	if valueOf(s.Payload.Tasks()) < 2 || valueOf(s.Payload.Memory()) <= 0 {
 		t.Errorf("now: %d tasks, %d bytes", valueOf(s.Payload.Tasks()), valueOf(s.Payload.Memory()))
 	}
-	check(t, s.Payload.Kill())
-	check(t, s.Payload.WaitEmpty(patient(t)))
+	must.Do(t, s.Payload.Kill())
+	must.Do(t, s.Payload.WaitEmpty(patient(t)))
 	u := s.Payload.Usage()
 	if valueOf(u.MemoryPeakBytes) < 200<<20 || valueOf(u.PIDsPeak) < 3 || valueOf(u.RefusedForks) != 1 ||
 		u.ThrottledSeconds == nil || u.MemoryPressureSeconds == nil || valueOf(u.SystemSeconds) <= 0 {
@@ -156,7 +157,7 @@ func TestFiltersAreInForce(t *testing.T) {
 		t.Error("found a filter where none is attached")
 	}
 	group, err := s.NewGroup("main")
-	check(t, err)
+	must.Do(t, err)
 	defer func() { _ = group.Close() }()
 	out, _ := shellIn(t, group, `for device in null zero; do head -c1 /dev/$device >/dev/null && echo $device; done
 		for host in 127.0.0.1 127.0.0.2; do

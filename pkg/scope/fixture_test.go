@@ -12,6 +12,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/cgrun/cgrun/internal/must"
 	"github.com/cgrun/cgrun/internal/testhost"
 	"github.com/cgrun/cgrun/pkg/report"
 )
@@ -51,7 +52,7 @@ func inChild(t *testing.T, dir string, cloneFlags uintptr) {
 func open(t *testing.T, dir string) *Cgroup {
 	t.Helper()
 	c, err := Open(dir)
-	check(t, err)
+	must.Do(t, err)
 	t.Cleanup(func() { _ = c.Close() })
 	return c
 }
@@ -59,7 +60,7 @@ func open(t *testing.T, dir string) *Cgroup {
 func place(t *testing.T, o Options) Placement {
 	t.Helper()
 	p, err := Place(o)
-	check(t, err)
+	must.Do(t, err)
 	return roundTrip(t, p)
 }
 
@@ -67,11 +68,11 @@ func place(t *testing.T, o Options) Placement {
 func create(t *testing.T, o Options) (*Scope, *Cgroup) {
 	t.Helper()
 	s, err := place(t, o).Create()
-	check(t, err)
+	must.Do(t, err)
 	group, err := s.NewGroup("main")
-	check(t, err)
+	must.Do(t, err)
 	t.Cleanup(func() { _ = errors.Join(group.Close(), s.Close()) })
-	check(t, s.Verify())
+	must.Do(t, s.Verify())
 	return s, group
 }
 
@@ -96,11 +97,11 @@ func startIn(t *testing.T, c *Cgroup, script string) *exec.Cmd {
 	t.Helper()
 	cmd := shellIn(t, c, script)
 	out, err := cmd.StdoutPipe()
-	check(t, err)
-	check(t, cmd.Start())
+	must.Do(t, err)
+	must.Do(t, cmd.Start())
 	t.Cleanup(func() { _ = errors.Join(cmd.Process.Kill(), cmd.Wait()) })
 	_, err = bufio.NewReader(out).ReadString('\n')
-	check(t, err)
+	must.Do(t, err)
 	return cmd
 }
 

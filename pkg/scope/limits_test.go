@@ -13,6 +13,8 @@ import (
 	"time"
 
 	"pgregory.net/rapid"
+
+	"github.com/cgrun/cgrun/internal/must"
 )
 
 // apply takes "--flag=value", "{a resources document}" or "Property=value".
@@ -154,7 +156,7 @@ func TestSettingALimitLeavesCopiesAlone(t *testing.T) {
 	before, _ := resolved(original)
 	changed := original
 	for _, argument := range []string{"--pids=2", "After="} {
-		check(t, apply(&changed, argument))
+		must.Do(t, apply(&changed, argument))
 	}
 	if after, _ := resolved(original); after != before {
 		t.Errorf("%s became %s", before, after)
@@ -250,11 +252,4 @@ func FuzzLimits(f *testing.F) {
 			s.properties()
 		}
 	})
-}
-
-func check(t testing.TB, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
 }

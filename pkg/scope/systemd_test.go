@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/cgrun/cgrun/internal/fdpass"
+	"github.com/cgrun/cgrun/internal/must"
 	"github.com/cgrun/cgrun/internal/testhost"
 	"github.com/cgrun/cgrun/pkg/report"
 )
@@ -54,10 +55,10 @@ func enrolAndWait() {
 func startEnrolling(t *testing.T, p Placement, within time.Duration) (*fdpass.Conn[enrolment, enrolled], *exec.Cmd) {
 	t.Helper()
 	conn, theirs, err := fdpass.Pair[enrolment, enrolled]()
-	check(t, err)
+	must.Do(t, err)
 	cmd := exec.CommandContext(patient(t), "/proc/self/exe")
 	cmd.Env, cmd.ExtraFiles = []string{roleVariable + "=enrol"}, []*os.File{theirs}
-	check(t, errors.Join(cmd.Start(), theirs.Close(), conn.Send(enrolment{p, within})))
+	must.Do(t, errors.Join(cmd.Start(), theirs.Close(), conn.Send(enrolment{p, within})))
 	t.Cleanup(func() { _ = errors.Join(conn.Close(), cmd.Wait()) })
 	return conn, cmd
 }
@@ -68,14 +69,14 @@ func tryEnrol(t *testing.T, p Placement) (*Scope, func(), error) {
 	conn, cmd := startEnrolling(t, p, time.Minute)
 	exit := func() { _ = errors.Join(conn.Close(), cmd.Wait()) }
 	answer, files, err := conn.Receive()
-	check(t, err)
+	must.Do(t, err)
 	if answer.Refusal != nil {
 		exit()
-		check(t, p.Settle(patient(t)))
+		must.Do(t, p.Settle(patient(t)))
 		return nil, nil, answer.Refusal
 	}
 	s, err := Import(answer.Handover, files)
-	check(t, err)
+	must.Do(t, err)
 	t.Cleanup(func() { _ = s.Close() })
 	return s, exit, nil
 }
@@ -83,7 +84,7 @@ func tryEnrol(t *testing.T, p Placement) (*Scope, func(), error) {
 func enrol(t *testing.T, o Options) (*Scope, func()) {
 	t.Helper()
 	s, exit, err := tryEnrol(t, place(t, o))
-	check(t, err)
+	must.Do(t, err)
 	return s, exit
 }
 
@@ -129,8 +130,8 @@ func TestEnrolMakesTheUnit(t *testing.T) {
 		t.Errorf("removing a live scope: %v", err)
 	}
 	exit()
-	check(t, s.Root.WaitEmpty(patient(t)))
-	check(t, s.Remove(patient(t)))
+	must.Do(t, s.Root.WaitEmpty(patient(t)))
+	must.Do(t, s.Remove(patient(t)))
 	wantUnit(t, unit, "LoadState=not-found")
 }
 
@@ -140,14 +141,14 @@ func TestNameIsFreeOnceRemoveReturns(t *testing.T) {
 	for range 20 {
 		s, exit := enrol(t, Options{Unit: t.Name()})
 		if previous != nil {
-			check(t, previous.Remove(patient(t)))
+			must.Do(t, previous.Remove(patient(t)))
 		}
 		if populated, err := s.Root.Populated(); !populated || err != nil {
 			t.Fatalf("populated: %v, %v", populated, err)
 		}
 		exit()
-		check(t, s.Root.WaitEmpty(patient(t)))
-		check(t, s.Remove(patient(t)))
+		must.Do(t, s.Root.WaitEmpty(patient(t)))
+		must.Do(t, s.Remove(patient(t)))
 		previous = s
 	}
 }
@@ -156,10 +157,10 @@ func TestRemoveClearsWhatSystemdLeaves(t *testing.T) {
 	testhost.Need(t, testhost.Systemd, testhost.User)
 	s, exit := enrol(t, Options{})
 	locked := s.Payload.Dir().Name() + "/locked"
-	check(t, errors.Join(os.MkdirAll(locked+"/inner", 0o755), os.Chmod(locked, 0)))
+	must.Do(t, errors.Join(os.MkdirAll(locked+"/inner", 0o755), os.Chmod(locked, 0)))
 	exit()
-	check(t, s.Root.WaitEmpty(patient(t)))
-	check(t, s.Remove(patient(t)))
+	must.Do(t, s.Root.WaitEmpty(patient(t)))
+	must.Do(t, s.Remove(patient(t)))
 	if _, err := os.Stat(s.Root.Dir().Name()); !errors.Is(err, os.ErrNotExist) {
 		t.Errorf("the scope's directory: %v", err)
 	}
@@ -188,7 +189,7 @@ func TestJobThatIsLateIsWithdrawn(t *testing.T) {
 	p := placeBehindSlowUnit(t)
 	conn, cmd := startEnrolling(t, p, time.Second)
 	answer, _, err := conn.Receive()
-	check(t, errors.Join(err, cmd.Wait()))
+	must.Do(t, errors.Join(err, cmd.Wait()))
 	wantRefusal(t, answer.Refusal, "deadline exceeded")
 	wantUnit(t, p.Unit, "LoadState=not-found")
 }
@@ -198,11 +199,11 @@ func TestSettleWithdrawsTheJobOfAKilledCaller(t *testing.T) {
 	p := placeBehindSlowUnit(t)
 	_, cmd := startEnrolling(t, p, time.Minute)
 	for ctx := patient(t); !strings.Contains(systemd(t, "systemctl", "list-jobs"), p.Unit); {
-		check(t, ctx.Err())
+		must.Do(t, ctx.Err())
 	}
-	check(t, cmd.Process.Kill())
+	must.Do(t, cmd.Process.Kill())
 	wantDeathBy(t, cmd, syscall.SIGKILL)
-	check(t, p.Settle(patient(t)))
+	must.Do(t, p.Settle(patient(t)))
 	wantUnit(t, p.Unit, "LoadState=not-found")
 }
 
@@ -212,9 +213,9 @@ func TestCallerKilledAtAnyMomentLeavesNoUnit(t *testing.T) {
 		p := place(t, Options{Unit: t.Name()})
 		_, cmd := startEnrolling(t, p, time.Minute)
 		time.Sleep(time.Duration(step) * 200 * time.Microsecond)
-		check(t, cmd.Process.Kill())
+		must.Do(t, cmd.Process.Kill())
 		wantDeathBy(t, cmd, syscall.SIGKILL)
-		check(t, p.Settle(patient(t)))
+		must.Do(t, p.Settle(patient(t)))
 	}
 	wantUnit(t, t.Name()+".scope", "LoadState=not-found")
 }
@@ -222,16 +223,16 @@ func TestCallerKilledAtAnyMomentLeavesNoUnit(t *testing.T) {
 func TestManagerThatReexecutesIsWaitedFor(t *testing.T) {
 	testhost.Need(t, testhost.Systemd, testhost.Disposable, testhost.Root)
 	reexec := exec.CommandContext(patient(t), "sh", "-c", "for i in 1 2 3; do systemctl daemon-reexec; sleep 0.1; done")
-	check(t, reexec.Start())
+	must.Do(t, reexec.Start())
 	done := make(chan error, 1)
 	go func() { done <- reexec.Wait() }()
 	for len(done) == 0 {
 		s, exit := enrol(t, Options{Unit: t.Name()})
 		exit()
-		check(t, s.Root.WaitEmpty(patient(t)))
-		check(t, s.Remove(patient(t)))
+		must.Do(t, s.Root.WaitEmpty(patient(t)))
+		must.Do(t, s.Remove(patient(t)))
 	}
-	check(t, <-done)
+	must.Do(t, <-done)
 }
 
 func TestMissingDependencyIsRefused(t *testing.T) {

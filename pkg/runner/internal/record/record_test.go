@@ -12,16 +12,10 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/cgrun/cgrun/internal/must"
 	"github.com/cgrun/cgrun/pkg/report"
 	"github.com/cgrun/cgrun/pkg/runner/internal/record"
 )
-
-func must(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
 
 func cleanup(first, second, reaper, cgroup report.State) *report.Cleanup {
 	return &report.Cleanup{
@@ -73,7 +67,7 @@ func TestExplainKeepsTheRemedy(t *testing.T) {
 func open(t *testing.T, path string) (*record.Destination, *report.Report) {
 	t.Helper()
 	file, err := record.OpenFile(path)
-	must(t, err)
+	must.Do(t, err)
 	d := &record.Destination{File: file, Scratch: t.TempDir()}
 	t.Cleanup(d.Close)
 	return d, &report.Report{ID: "mine", Cleanup: &report.Cleanup{Verdict: report.Clean}, Scratch: &report.Scratch{Path: d.Scratch}}
@@ -81,7 +75,7 @@ func open(t *testing.T, path string) (*record.Destination, *report.Report) {
 
 func TestReportSurvivesTheCommand(t *testing.T) {
 	other := filepath.Join(t.TempDir(), "other")
-	must(t, os.WriteFile(other, []byte("precious"), 0o600))
+	must.Do(t, os.WriteFile(other, []byte("precious"), 0o600))
 	for name, meddle := range map[string]func(path string) error{
 		"filled":   func(path string) error { return os.WriteFile(path, make([]byte, 1<<16), 0) },
 		"removed":  os.Remove,
@@ -93,7 +87,7 @@ func TestReportSurvivesTheCommand(t *testing.T) {
 	} {
 		path := filepath.Join(t.TempDir(), "report.json")
 		d, r := open(t, path)
-		must(t, meddle(path))
+		must.Do(t, meddle(path))
 		d.Store(r, time.Now().Add(time.Minute))
 		data, err := os.ReadFile(path)
 		var got report.Report
@@ -106,14 +100,14 @@ func TestReportSurvivesTheCommand(t *testing.T) {
 	}
 	for _, target := range []string{other, os.DevNull} {
 		link := filepath.Join(t.TempDir(), "link")
-		must(t, os.Symlink(target, link))
+		must.Do(t, os.Symlink(target, link))
 		if _, err := record.OpenFile(link); err == nil || !strings.Contains(err.Error(), "symbolic link") {
 			t.Errorf("opening a link to %s gave %v", target, err)
 		}
 	}
 	dir := t.TempDir()
 	d, r := open(t, dir+"/other")
-	must(t, errors.Join(os.RemoveAll(dir), os.Symlink(filepath.Dir(other), dir)))
+	must.Do(t, errors.Join(os.RemoveAll(dir), os.Symlink(filepath.Dir(other), dir)))
 	if d.Store(r, time.Now().Add(time.Minute)); len(r.Warnings) != 1 {
 		t.Errorf("with a link in place of the directory: %q", r.Warnings)
 	}
@@ -124,13 +118,13 @@ func TestReportSurvivesTheCommand(t *testing.T) {
 
 func TestScratchStaysUnlessTheReportIsStored(t *testing.T) {
 	unread, w, err := os.Pipe()
-	must(t, err)
+	must.Do(t, err)
 	defer unread.Close()
 	defer w.Close()
 	size, err := unix.FcntlInt(w.Fd(), unix.F_GETPIPE_SZ, 0)
-	must(t, err)
+	must.Do(t, err)
 	_, err = w.Write(make([]byte, size))
-	must(t, err)
+	must.Do(t, err)
 
 	for _, path := range []string{"/dev/full", fmt.Sprint("/dev/fd/", w.Fd())} {
 		d, r := open(t, path)
@@ -147,7 +141,7 @@ func TestScratchThatTakesTooLongIsKeptAndReported(t *testing.T) {
 	d.Store(r, time.Now().Add(-time.Second))
 	data, err := os.ReadFile(path)
 	var got report.Report
-	must(t, errors.Join(err, json.Unmarshal(data, &got)))
+	must.Do(t, errors.Join(err, json.Unmarshal(data, &got)))
 	if _, err := os.Stat(d.Scratch); err != nil || !got.Scratch.Kept || len(got.Warnings) != 1 {
 		t.Errorf("%v: %s", err, data)
 	}
@@ -157,14 +151,14 @@ func TestOnlyTheCallersOwnFileIsWrittenInPlace(t *testing.T) {
 	for _, existed := range []bool{false, true} {
 		path := filepath.Join(t.TempDir(), "report.json")
 		if existed {
-			must(t, os.WriteFile(path, []byte("stale"), 0o600))
+			must.Do(t, os.WriteFile(path, []byte("stale"), 0o600))
 		}
 		d, r := open(t, path)
 		before, err := os.Stat(path)
-		must(t, err)
+		must.Do(t, err)
 		d.Store(r, time.Now().Add(time.Minute))
 		after, err := os.Stat(path)
-		must(t, err)
+		must.Do(t, err)
 		if before.Size() != 0 || after.Size() == 0 || os.SameFile(before, after) != existed {
 			t.Errorf("existed %v: %d bytes, then %d, in the same file: %v", existed, before.Size(), after.Size(), os.SameFile(before, after))
 		}

@@ -13,6 +13,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/cgrun/cgrun/internal/must"
 	"github.com/cgrun/cgrun/internal/pidfd"
 	"github.com/cgrun/cgrun/internal/proc"
 	"github.com/cgrun/cgrun/internal/testhost"
@@ -23,13 +24,6 @@ import (
 	"github.com/cgrun/cgrun/pkg/runner/internal/teardown"
 	"github.com/cgrun/cgrun/pkg/scope"
 )
-
-func must(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
 
 // bench is a supervisor's hold on real processes, in the test's own process. It
 // has no cgroup unless a test gives it one, so that nothing covers for a group.
@@ -55,23 +49,23 @@ func newBench(t *testing.T) *bench {
 func (b *bench) supervise() {
 	var err error
 	b.Reaper, err = reap.Start()
-	must(b.T, err)
+	must.Do(b.T, err)
 	b.Cleanup(func() { _ = b.Reaper.Close() })
 }
 
 // launch runs a script that prints the PID of a process to judge.
 func (b *bench) launch(owner *pidfdgroup.Owner, script string) (pidfdgroup.Group, *pidfd.Handle) {
 	r, w, err := os.Pipe()
-	must(b.T, err)
+	must.Do(b.T, err)
 	defer r.Close()
 	group, err := owner.Start(pidfdgroup.Command{Args: []string{"sh", "-c", script}, Files: map[int]*os.File{1: w}})
-	must(b.T, errors.Join(err, w.Close()))
-	must(b.T, owner.Release(b.Context(), group))
+	must.Do(b.T, errors.Join(err, w.Close()))
+	must.Do(b.T, owner.Release(b.Context(), group))
 	var pid int
 	_, err = fmt.Fscan(r, &pid)
-	must(b.T, err)
+	must.Do(b.T, err)
 	judge, err := pidfd.Open(pid)
-	must(b.T, err)
+	must.Do(b.T, err)
 	b.Cleanup(func() {
 		_ = judge.Signal(unix.SIGKILL)
 		_ = judge.Use(func(fd int) error { return unix.Waitid(unix.P_PIDFD, fd, new(unix.Siginfo), unix.WEXITED, nil) })
@@ -83,7 +77,7 @@ func (b *bench) launch(owner *pidfdgroup.Owner, script string) (pidfdgroup.Group
 // add makes the script one of the run's groups.
 func (b *bench) add(script string) *pidfd.Handle {
 	group, judge := b.launch(b.Owner, script)
-	must(b.T, b.Reaper.Spare(group.PID))
+	must.Do(b.T, b.Reaper.Spare(group.PID))
 	b.Groups, b.started = append(b.Groups, group), append(b.started, group)
 	return judge
 }
@@ -91,7 +85,7 @@ func (b *bench) add(script string) *pidfd.Handle {
 // descriptor finds the number of the owner's pidfd, the first that was opened.
 func (b *bench) descriptor(group pidfdgroup.Group) int {
 	entries, err := os.ReadDir("/proc/self/fd")
-	must(b.T, err)
+	must.Do(b.T, err)
 	for _, entry := range entries {
 		fd, _ := strconv.Atoi(entry.Name())
 		if pid, _ := proc.PIDOf(fd); pid == group.PID && b.isOwners(group, fd) {
@@ -106,7 +100,7 @@ func (b *bench) descriptor(group pidfdgroup.Group) int {
 // with the copies that the owner exports.
 func (b *bench) isOwners(group pidfdgroup.Group, fd int) bool {
 	exported, err := b.Owner.Export(group)
-	must(b.T, errors.Join(err, exported.Close()))
+	must.Do(b.T, errors.Join(err, exported.Close()))
 	flags, _ := unix.FcntlInt(uintptr(fd), unix.F_GETFL, 0)
 	return flags&unix.O_NONBLOCK != 0
 }
@@ -143,14 +137,14 @@ func TestOwnershipControls(t *testing.T) {
 		"wrong start time":      func(s scene) { s.victim.StartTicks++ },
 		"wrong PGID":            func(s scene) { s.victim.PGID = s.stranger.PGID },
 		"another group's pidfd": func(s scene) { s.victim.Inode = s.Groups[0].Inode },
-		"pidfd closed":          func(s scene) { must(s.T, unix.Close(s.descriptor(*s.victim))) },
+		"pidfd closed":          func(s scene) { must.Do(s.T, unix.Close(s.descriptor(*s.victim))) },
 		"number reused by a file": func(s scene) {
 			// pidfd_send_signal would take this for a handle on the stranger.
 			file, err := os.Open(fmt.Sprint("/proc/", s.stranger.PID))
-			must(s.T, errors.Join(err, replace(s, int(file.Fd())), file.Close()))
+			must.Do(s.T, errors.Join(err, replace(s, int(file.Fd())), file.Close()))
 		},
 		"replaced by a live pidfd": func(s scene) {
-			must(s.T, s.strangerPidfd.Use(func(fd int) error { return replace(s, fd) }))
+			must.Do(s.T, s.strangerPidfd.Use(func(fd int) error { return replace(s, fd) }))
 		},
 		"stop refused": func(s scene) {
 			*s.fault = testhost.Fault{Call: unix.SYS_PIDFD_SEND_SIGNAL, Arg: 1, Value: uint32(s.descriptor(*s.victim)), Errno: unix.EPERM}
@@ -179,7 +173,7 @@ func TestOwnershipControls(t *testing.T) {
 				t.Errorf("the verdict is %s, and scratch is kept: %v", verdict, kept)
 			}
 			// The first fatal signal decides the status.
-			must(t, errors.Join(strangerPidfd.Signal(unix.SIGUSR1), strangerPidfd.Wait(t.Context())))
+			must.Do(t, errors.Join(strangerPidfd.Signal(unix.SIGUSR1), strangerPidfd.Wait(t.Context())))
 			if status, _, _ := others.Reap(stranger); status.Signal() != unix.SIGUSR1 {
 				t.Errorf("the stranger ended with %#x", status)
 			}
@@ -191,11 +185,11 @@ func TestDeafMemberIsKilledAfterItsLeaderIsReaped(t *testing.T) {
 	b := newBench(t)
 	b.supervise()
 	member := b.add("trap '' TERM; sleep 600 & echo $!")
-	must(t, b.Owner.Wait(t.Context(), b.Groups[0]))
+	must.Do(t, b.Owner.Wait(t.Context(), b.Groups[0]))
 	b.Collect()
 	// Sparing the orphan leaves the group's pidfd as the only way to it.
 	orphans, err := b.Reaper.Orphans()
-	must(t, errors.Join(err, b.Reaper.Spare(orphans[0])))
+	must.Do(t, errors.Join(err, b.Reaper.Spare(orphans[0])))
 	var status syscall.WaitStatus
 	b.Collect = func() {
 		if got, exited, _ := member.Reap(); exited {
@@ -246,8 +240,8 @@ func TestEachLayerStandsAlone(t *testing.T) {
 		return []report.State{evidence.Groups[0].State, evidence.Reaper.State, evidence.Cgroup.State}
 	}
 	finished := func(b *bench) {
-		must(b.T, b.add(sleeper).Signal(unix.SIGKILL))
-		must(b.T, b.Owner.Wait(b.Context(), b.Groups[0]))
+		must.Do(b.T, b.add(sleeper).Signal(unix.SIGKILL))
+		must.Do(b.T, b.Owner.Wait(b.Context(), b.Groups[0]))
 	}
 	t.Run("groups", func(t *testing.T) {
 		b := newBench(t)
@@ -263,7 +257,7 @@ func TestEachLayerStandsAlone(t *testing.T) {
 		b.supervise()
 		finished(b)
 		child, _ := b.launch(b.Owner, sleeper)
-		must(t, b.Reaper.Spare(child.PID))
+		must.Do(t, b.Reaper.Spare(child.PID))
 		if got := states(b); !slices.Equal(got, []report.State{report.Empty, report.Populated, report.Waived}) {
 			t.Errorf("with a child outside the groups: %v", got)
 		}
@@ -272,10 +266,10 @@ func TestEachLayerStandsAlone(t *testing.T) {
 		b := newBench(t)
 		dir := testhost.NewCgroup(t)
 		member, _ := b.launch(b.Owner, sleeper)
-		must(t, os.WriteFile(filepath.Join(dir, "cgroup.procs"), []byte(strconv.Itoa(member.PID)), 0))
+		must.Do(t, os.WriteFile(filepath.Join(dir, "cgroup.procs"), []byte(strconv.Itoa(member.PID)), 0))
 		var err error
 		b.Payload, err = scope.Open(dir)
-		must(t, err)
+		must.Do(t, err)
 		defer b.Payload.Close()
 		b.supervise()
 		finished(b)
