@@ -28,9 +28,9 @@ func (l *launch) foreground() error {
 			signal.Notify(l.signals, sig)
 		}
 	}
-	// TERM has a channel of its own, which no other signal can fill.
-	ctx, stopCatching := signal.NotifyContext(context.Background(), syscall.SIGTERM)
-	defer stopCatching()
+	// TERM has a channel of its own, which no other signal can fill. It stays
+	// caught until cgrun exits.
+	ctx, _ := signal.NotifyContext(context.Background(), syscall.SIGTERM)
 	l.terminated = ctx.Done()
 
 	// This process has no other children, and as a PID 1 it must reap strangers.
@@ -108,6 +108,12 @@ func forward(p *runner.Process, sig os.Signal) {
 	} else if errors.Is(p.Signal(number), os.ErrProcessDone) {
 		p.Stop()
 	}
+}
+
+// warmSignals has os/signal start its threads, which its first caller would
+// wait for. WINCH does nothing by default, so to catch it changes nothing.
+func warmSignals() {
+	signal.Notify(make(chan os.Signal, 1), syscall.SIGWINCH)
 }
 
 // catchBrokenPipes makes a write to a closed stdout or stderr fail, where Go

@@ -27,15 +27,26 @@ func (s exitStatus) Error() string { return "exit status " + strconv.Itoa(int(s)
 
 // execute runs one command line and returns its exit status.
 func execute(args []string) int {
-	args = implyRun(args)
-	root := newRoot(args)
-	root.SetArgs(args)
-	err := root.Execute()
+	err := dispatch(implyRun(args))
 	if status, ok := errors.AsType[exitStatus](err); ok || err == nil {
 		return int(status)
 	}
 	say(noticeWait, err.Error())
 	return statusRefused
+}
+
+// dispatch starts a well-formed run without building the command tree, which
+// every launch would pay for. Help and bad flags are the tree's.
+func dispatch(args []string) error {
+	if args[0] == "run" {
+		go warmSignals()
+		if l := newLaunch(); l.parse(args[1:]) {
+			return l.run()
+		}
+	}
+	root := newRoot(args)
+	root.SetArgs(args)
+	return root.Execute()
 }
 
 // implyRun puts in the "run" that may be left out before a flag.

@@ -29,11 +29,7 @@ func newRunCommand(commandLine []string) *cobra.Command {
 	flags := cmd.Flags()
 	flags.SetInterspersed(false)
 	for _, o := range l.options {
-		flag := flags.VarPF(recorder{o, &l.given}, o.name, o.short, o.help)
-		flag.Hidden = o.help == ""
-		if o.arg == "" {
-			flag.NoOptDefVal = "true"
-		}
+		l.declare(flags, o)
 		if o.complete != nil {
 			// It fails only for a flag that is missing or registered twice.
 			_ = cmd.RegisterFlagCompletionFunc(o.name, o.complete)
@@ -46,6 +42,37 @@ func newRunCommand(commandLine []string) *cobra.Command {
 		return l.refuse(err)
 	})
 	return cmd
+}
+
+// parse reads the arguments of "run", and reports whether they are well formed.
+func (l *launch) parse(args []string) bool {
+	flags := pflag.NewFlagSet("run", pflag.ContinueOnError)
+	flags.Usage = func() {}
+	flags.SetInterspersed(false)
+	for _, o := range l.options {
+		if slices.ContainsFunc(args, o.mayBeIn) {
+			l.declare(flags, o)
+		}
+	}
+	err := flags.Parse(args)
+	l.spec.Args = flags.Args()
+	return err == nil
+}
+
+// mayBeIn is true of every argument that gives the option, and of few others.
+func (o *option) mayBeIn(arg string) bool {
+	if long, ok := strings.CutPrefix(arg, "--"); ok {
+		return strings.HasPrefix(long, o.name)
+	}
+	return o.short != "" && strings.HasPrefix(arg, "-") && strings.Contains(arg, o.short)
+}
+
+func (l *launch) declare(flags *pflag.FlagSet, o *option) {
+	flag := flags.VarPF(recorder{o, &l.given}, o.name, o.short, o.help)
+	flag.Hidden = o.help == ""
+	if o.arg == "" {
+		flag.NoOptDefVal = "true"
+	}
 }
 
 // recorder notes a flag's values. They are set later, on top of the files'.
