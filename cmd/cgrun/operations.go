@@ -11,6 +11,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/cgrun/cgrun/internal/inventory"
+	"github.com/cgrun/cgrun/internal/runid"
 	"github.com/cgrun/cgrun/internal/text"
 	"github.com/cgrun/cgrun/internal/units"
 	"github.com/cgrun/cgrun/pkg/report"
@@ -58,7 +59,7 @@ func naming(several bool, cmd *cobra.Command) *cobra.Command {
 		runs, _ := inventory.Inventory{History: report.DefaultHistory()}.List(inventory.Include{Finished: !several})
 		var ids []cobra.Completion
 		for _, r := range runs {
-			if strings.HasPrefix(r.ID, typed) && report.CheckID(r.ID) == nil {
+			if strings.HasPrefix(r.ID, typed) && runid.Check(r.ID) == nil {
 				ids = append(ids, cobra.CompletionWithDesc(r.ID, fit(string(r.State)+": "+commandOf(r), 60)))
 			}
 		}

@@ -1,4 +1,4 @@
-package report_test
+package history_test
 
 import (
 	"errors"
@@ -13,12 +13,13 @@ import (
 	"testing"
 	"time"
 
+	"github.com/cgrun/cgrun/internal/history"
 	"github.com/cgrun/cgrun/pkg/report"
 )
 
 func saveRun(t *testing.T, h report.History, id string, outcome report.Outcome) {
 	t.Helper()
-	if err := h.Save(&report.Report{Schema: report.Schema, ID: id, Outcome: outcome}); err != nil {
+	if err := history.Save(h, &report.Report{Schema: report.Schema, ID: id, Outcome: outcome}); err != nil {
 		t.Error(err)
 	}
 }
@@ -27,7 +28,7 @@ func TestHistoryIsPrivateAndHoldsNoOutput(t *testing.T) {
 	h := report.History{Dir: filepath.Join(t.TempDir(), "state/history")}
 	streams := report.Streams{Stdout: &report.Output{Text: "secret", Bytes: 6}, Stderr: &report.Output{Text: "secret", Bytes: 6}}
 	r := &report.Report{Schema: report.Schema, ID: "a", Streams: streams, Sidecars: []report.Sidecar{{Streams: streams}}}
-	if err := h.Save(r); err != nil {
+	if err := history.Save(h, r); err != nil {
 		t.Fatal(err)
 	}
 	file := filepath.Join(h.Dir, "a.json")
@@ -69,10 +70,13 @@ func TestReadersSeeWholeRecordsAndTheLaterWins(t *testing.T) {
 }
 
 func TestSaveKeepsTheCountBounded(t *testing.T) {
-	h := report.History{Dir: t.TempDir(), MaxRecords: 64}
-	for i := range 200 {
+	h := report.History{Dir: t.TempDir()}
+	for i := range 1200 {
 		saveRun(t, h, fmt.Sprint("r", i), report.Exited)
-		if ids, _ := h.IDs(); len(ids) > 64+64/16 || len(ids) < min(i+1, 64) {
+		if i < 990 {
+			continue
+		}
+		if ids, _ := h.IDs(); len(ids) > 1000+1000/16 || len(ids) < min(i+1, 1000) {
 			t.Fatalf("%d records after %d runs", len(ids), i+1)
 		}
 	}
@@ -88,14 +92,14 @@ func TestPruneGoesByAgeAndTakesTheLog(t *testing.T) {
 		t.Fatal(err)
 	}
 	for _, step := range []struct {
-		options      report.PruneOptions
+		options      history.PruneOptions
 		pruned, left []string
 	}{
-		{report.PruneOptions{DryRun: true}, []string{"old"}, []string{"new", "old"}},
-		{report.PruneOptions{}, []string{"old"}, []string{"new"}},
-		{report.PruneOptions{Before: time.Now().Add(time.Hour)}, []string{"new"}, nil},
+		{history.PruneOptions{DryRun: true}, []string{"old"}, []string{"new", "old"}},
+		{history.PruneOptions{}, []string{"old"}, []string{"new"}},
+		{history.PruneOptions{Before: time.Now().Add(time.Hour)}, []string{"new"}, nil},
 	} {
-		pruned, err := h.Prune(step.options)
+		pruned, err := history.Prune(h, step.options)
 		if left, _ := h.IDs(); err != nil || !slices.Equal(pruned, step.pruned) || !slices.Equal(left, step.left) {
 			t.Errorf("%+v: pruned %v, left %v, %v", step.options, pruned, left, err)
 		}
@@ -127,7 +131,7 @@ func TestLoadRefusesWhatSaveDidNotWrite(t *testing.T) {
 			t.Errorf("%s: %v, want %q", id, err, want)
 		}
 	}
-	if err := h.Save(&report.Report{ID: "../out"}); err == nil {
+	if err := history.Save(h, &report.Report{ID: "../out"}); err == nil {
 		t.Error("Save took a path for an id")
 	}
 }

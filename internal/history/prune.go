@@ -1,74 +1,67 @@
-package report
+package history
 
 import (
 	"cmp"
 	"errors"
+	"fmt"
 	"io/fs"
 	"os"
 	"path/filepath"
 	"slices"
 	"strings"
-	"syscall"
 	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/cgrun/cgrun/internal/runid"
+	"github.com/cgrun/cgrun/pkg/report"
 )
 
 const (
+	// LogSuffix follows the id in the name of a detached run's log.
+	LogSuffix     = ".log"
 	recordSuffix  = ".json"
-	logSuffix     = ".log"
 	partialSuffix = ".partial"
 	// tallyName grows by a byte with each Save, so that runs which know
 	// nothing of each other can share the cost of pruning.
 	tallyName = ".saves"
 
-	day = 24 * time.Hour
+	maxRecords = 1000
+	// batch is how far the count may run over before Save prunes.
+	batch  = maxRecords / 16
+	day    = 24 * time.Hour
+	maxAge = 30 * day
 )
 
-// PruneOptions adjusts History.Prune.
+// PruneOptions adjusts Prune.
 type PruneOptions struct {
-	// Before, unless zero, takes the place of the history's own age bound.
+	// Before, unless zero, takes the place of the bound of 30 days.
 	Before time.Time
 	// DryRun removes nothing.
 	DryRun bool
 }
 
-// Prune removes the records beyond the history's bounds and returns their ids.
-// The log of a detached run, <id>.log, goes with its record.
-func (h History) Prune(o PruneOptions) ([]string, error) {
-	names, err := h.names()
+// Prune removes the records beyond the bounds of age and count, and returns
+// their ids. A detached run's log goes with its record.
+func Prune(h report.History, o PruneOptions) ([]string, error) {
+	dir, err := os.OpenFile(h.Dir, os.O_RDONLY|unix.O_DIRECTORY, 0)
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil, nil
+	}
 	if err != nil {
 		return nil, err
 	}
-	if o.Before.IsZero() {
-		o.Before = time.Now().AddDate(0, 0, -cmp.Or(h.MaxAgeDays, 30))
-	}
-	type record struct {
-		id    string
-		saved time.Time
-	}
-	var records []record
-	for _, name := range names {
-		info, err := os.Lstat(filepath.Join(h.Dir, name))
-		if err != nil {
-			continue // Another process is pruning too.
-		}
-		if id, ok := strings.CutSuffix(name, recordSuffix); ok && CheckID(id) == nil {
-			records = append(records, record{id, info.ModTime()})
-		} else if strings.HasSuffix(name, partialSuffix) && time.Since(info.ModTime()) > time.Hour && !o.DryRun {
-			_ = os.Remove(filepath.Join(h.Dir, name)) // Its writer was killed.
-		}
-	}
-	slices.SortFunc(records, func(a, b record) int {
-		return cmp.Or(b.saved.Compare(a.saved), cmp.Compare(a.id, b.id))
-	})
+	defer dir.Close()
+	records, err := survey(dir, !o.DryRun)
+	failures := []error{err}
+	before := cmp.Or(o.Before, time.Now().Add(-maxAge))
 	var pruned []string
-	var failures []error
 	for i, r := range records {
-		if i < h.maxRecords() && !r.saved.Before(o.Before) {
+		if i < maxRecords && !time.Unix(0, r.saved).Before(before) {
 			continue
 		}
 		if !o.DryRun {
-			_ = os.RemoveAll(filepath.Join(h.Dir, r.id+logSuffix)) // Few runs have one.
-			if err := os.Remove(filepath.Join(h.Dir, r.id+recordSuffix)); err != nil {
+			if err := r.remove(dir); err != nil {
 				if !errors.Is(err, fs.ErrNotExist) {
 					failures = append(failures, err)
 				}
@@ -80,18 +73,65 @@ func (h History) Prune(o PruneOptions) ([]string, error) {
 	return pruned, errors.Join(failures...)
 }
 
-func (h History) maxRecords() int { return cmp.Or(h.MaxRecords, 1000) }
+type record struct {
+	id     string
+	saved  int64
+	hasLog bool
+}
+
+// survey returns the records, newest first. If asked to tidy, it removes the
+// halves of records whose writers were killed. A run waits for it, so it takes
+// one system call for each record.
+func survey(dir *os.File, tidy bool) ([]record, error) {
+	names, err := dir.Readdirnames(-1)
+	logs := map[string]bool{}
+	for _, name := range names {
+		if id, ok := strings.CutSuffix(name, LogSuffix); ok {
+			logs[id] = true
+		}
+	}
+	fd, records := int(dir.Fd()), make([]record, 0, len(names))
+	for _, name := range names {
+		var stat unix.Stat_t
+		if unix.Fstatat(fd, name, &stat, unix.AT_SYMLINK_NOFOLLOW) != nil {
+			continue // Another process is pruning too.
+		}
+		if id, ok := strings.CutSuffix(name, recordSuffix); ok && runid.Check(id) == nil {
+			records = append(records, record{id, stat.Mtim.Nano(), logs[id]})
+		} else if tidy && strings.HasSuffix(name, partialSuffix) && time.Since(time.Unix(stat.Mtim.Unix())) > time.Hour {
+			_ = unix.Unlinkat(fd, name, 0)
+		}
+	}
+	slices.SortFunc(records, func(a, b record) int {
+		if a.saved != b.saved {
+			return cmp.Compare(b.saved, a.saved)
+		}
+		return cmp.Compare(a.id, b.id)
+	})
+	return records, err
+}
+
+func (r record) remove(dir *os.File) error {
+	path := filepath.Join(dir.Name(), r.id)
+	if r.hasLog {
+		_ = os.RemoveAll(path + LogSuffix) // gc finds a log that has no record.
+	}
+	if err := os.Remove(path + recordSuffix); err != nil {
+		return fmt.Errorf("prune the history: %w", err)
+	}
+	return nil
+}
 
 // pruneDue counts one Save. It is true once for each batch of them, and for
 // the first of each day.
-func (h History) pruneDue() bool {
-	f, err := os.OpenFile(filepath.Join(h.Dir, tallyName), os.O_WRONLY|os.O_CREATE|os.O_APPEND|syscall.O_NOFOLLOW|syscall.O_NONBLOCK, 0o600)
+func pruneDue(h report.History) bool {
+	f, err := os.OpenFile(filepath.Join(h.Dir, tallyName), os.O_WRONLY|os.O_CREATE|os.O_APPEND|unix.O_NOFOLLOW|unix.O_NONBLOCK, 0o600)
 	if err != nil {
 		return true
 	}
 	defer f.Close()
 	info, err := f.Stat()
-	if err != nil || info.Size() >= int64(h.maxRecords()/16) || info.ModTime().Before(time.Now().Truncate(day)) {
+	if err != nil || info.Size() >= batch || info.ModTime().Before(time.Now().Truncate(day)) {
 		_ = f.Truncate(0)
 		return true
 	}

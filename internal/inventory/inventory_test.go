@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"github.com/cgrun/cgrun/internal/detach"
+	"github.com/cgrun/cgrun/internal/history"
 	"github.com/cgrun/cgrun/internal/live"
 	"github.com/cgrun/cgrun/internal/must"
 	"github.com/cgrun/cgrun/internal/runlog"
@@ -146,7 +147,7 @@ func TestAsUserChangesOneThreadAndChangesItBack(t *testing.T) {
 	testhost.Need(t, testhost.Root)
 	const stranger = 54321
 	private := report.History{Dir: t.TempDir()}
-	must.Do(t, private.Save(&report.Report{Schema: report.Schema, ID: "a"}))
+	must.Do(t, history.Save(private, &report.Report{Schema: report.Schema, ID: "a"}))
 	var readers sync.WaitGroup
 	for i := range 8 {
 		readers.Go(func() {

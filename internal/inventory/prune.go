@@ -10,6 +10,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/cgrun/cgrun/internal/history"
 	"github.com/cgrun/cgrun/internal/runlog"
 	"github.com/cgrun/cgrun/internal/scratch"
 	"github.com/cgrun/cgrun/pkg/report"
@@ -51,7 +52,7 @@ func (g *collection) pruneFiles(runs []Run) {
 
 func (g *collection) pruneHistory(uid int, h report.History, logsBefore time.Time) {
 	g.warn(asUser(uid, func() error {
-		ids, err := h.Prune(report.PruneOptions{Before: g.Before, DryRun: g.DryRun})
+		ids, err := history.Prune(h, history.PruneOptions{Before: g.Before, DryRun: g.DryRun})
 		for _, id := range ids {
 			g.note(Removal{Kind: OldRecord, Name: id, UID: uid})
 		}

@@ -15,7 +15,7 @@ import (
 	"github.com/cgrun/cgrun/internal/detach"
 	"github.com/cgrun/cgrun/internal/live"
 	"github.com/cgrun/cgrun/internal/proc"
-	"github.com/cgrun/cgrun/pkg/report"
+	"github.com/cgrun/cgrun/internal/runid"
 	"github.com/cgrun/cgrun/pkg/scope"
 )
 
@@ -113,7 +113,7 @@ func (r *Run) describe(note []byte) error {
 	if err := json.Unmarshal(note, &said); err != nil {
 		return err
 	}
-	if err := report.CheckID(said.ID); err != nil {
+	if err := runid.Check(said.ID); err != nil {
 		return err
 	}
 	said.UID = r.UID

@@ -10,6 +10,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/cgrun/cgrun/internal/history"
 	"github.com/cgrun/cgrun/internal/journal"
 	"github.com/cgrun/cgrun/internal/proc"
 	"github.com/cgrun/cgrun/internal/units"
@@ -247,5 +248,5 @@ func (r Run) recordAbandoned(e *Evidence, usage report.Usage) error {
 	if r.history.Dir == "" {
 		return nil
 	}
-	return asUser(r.UID, func() error { return r.history.Save(record) })
+	return asUser(r.UID, func() error { return history.Save(r.history, record) })
 }

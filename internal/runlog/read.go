@@ -14,6 +14,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/cgrun/cgrun/internal/history"
 	"github.com/cgrun/cgrun/pkg/report"
 )
 
@@ -135,7 +136,7 @@ func Orphans(h report.History, before time.Time) (paths []string) {
 	recorded, _ := h.IDs()
 	entries, _ := os.ReadDir(h.Dir)
 	for _, entry := range entries {
-		id, isLog := strings.CutSuffix(entry.Name(), suffix)
+		id, isLog := strings.CutSuffix(entry.Name(), history.LogSuffix)
 		if _, hasRecord := slices.BinarySearch(recorded, id); !isLog || hasRecord {
 			continue
 		}

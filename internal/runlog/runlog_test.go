@@ -14,6 +14,7 @@ import (
 
 	"pgregory.net/rapid"
 
+	"github.com/cgrun/cgrun/internal/history"
 	"github.com/cgrun/cgrun/internal/runlog"
 	"github.com/cgrun/cgrun/pkg/report"
 )
@@ -137,7 +138,7 @@ func TestOrphansHaveNeitherWriterNorRecord(t *testing.T) {
 			_ = os.Chtimes(filepath.Join(h.Dir, id+".log"), then, then)
 		}
 	}
-	if err := h.Save(&report.Report{ID: "recorded"}); err != nil {
+	if err := history.Save(h, &report.Report{ID: "recorded"}); err != nil {
 		t.Fatal(err)
 	}
 	if got := runlog.Orphans(h, time.Now()); !slices.Equal(got, []string{filepath.Join(h.Dir, "orphan.log")}) {

@@ -17,20 +17,19 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/cgrun/cgrun/internal/history"
+	"github.com/cgrun/cgrun/internal/runid"
 	"github.com/cgrun/cgrun/pkg/report"
 )
 
-const (
-	suffix = ".log"
-	// minSegment keeps a tiny limit from costing a file for every few bytes.
-	minSegment = 1 << 10
-)
+// minSegment keeps a tiny limit from costing a file for every few bytes.
+const minSegment = 1 << 10
 
 func path(h report.History, id string) (string, error) {
 	if h.Dir == "" {
 		return "", fs.ErrNotExist
 	}
-	return filepath.Join(h.Dir, id+suffix), report.CheckID(id)
+	return filepath.Join(h.Dir, id+history.LogSuffix), runid.Check(id)
 }
 
 // Writer appends to a log. It is safe for concurrent use.

@@ -1,7 +1,6 @@
 package report
 
 import (
-	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -12,23 +11,22 @@ import (
 	"slices"
 	"strings"
 	"syscall"
+
+	"github.com/cgrun/cgrun/internal/runid"
 )
 
 // maxRecordBytes bounds what a reader takes from one record. It holds the
 // largest argv that Linux accepts by default.
 const maxRecordBytes = 16 << 20
 
-// History is a directory of the reports of finished runs, one file for each,
-// named <id>.json. Any number of processes may use it at once.
+// History is a directory of the reports of finished runs, without their
+// captured text: one file for each, named <id>.json. Any number of processes
+// may use it at once. Runs keep it to about 1000 records and 30 days.
 //
 // Whoever owns the directory can write anything there, so a record is
 // something to show and never grounds for a signal or a deletion.
 type History struct {
 	Dir string
-	// MaxRecords and MaxAgeDays bound the history; zero means 1000 and 30.
-	// Save prunes in batches, so the count may run over by a sixteenth.
-	MaxRecords int
-	MaxAgeDays int
 }
 
 // DefaultHistory returns the history that the cgrun command uses:
@@ -48,72 +46,15 @@ func DefaultHistory() *History {
 	return &History{Dir: filepath.Join(state, "cgrun/history")}
 }
 
-// Save stores r without its captured text, replacing any record with its id.
-// A reader sees the whole record or none. Nothing is synced, so a power cut
-// may leave a record that readers report as damaged.
-func (h History) Save(r *Report) error {
-	if err := h.save(r); err != nil {
-		return fmt.Errorf("record the run in %s: %w", h.Dir, err)
-	}
-	if h.pruneDue() {
-		// The record is stored. What cannot be pruned now is tried again.
-		_, _ = h.Prune(PruneOptions{})
-	}
-	return nil
-}
-
-func (h History) save(r *Report) error {
-	if err := CheckID(r.ID); err != nil {
-		return err
-	}
-	data, err := json.Marshal(r.withoutText())
-	if err != nil {
-		return err
-	}
-	f, err := os.CreateTemp(h.Dir, r.ID+".*"+partialSuffix)
-	if errors.Is(err, fs.ErrNotExist) {
-		if err = os.MkdirAll(h.Dir, 0o700); err == nil {
-			f, err = os.CreateTemp(h.Dir, r.ID+".*"+partialSuffix)
-		}
-	}
-	if err != nil {
-		return err
-	}
-	_, err = f.Write(append(data, '\n'))
-	if err = cmp.Or(err, f.Close()); err == nil {
-		err = os.Rename(f.Name(), filepath.Join(h.Dir, r.ID+recordSuffix))
-	}
-	if err != nil {
-		_ = os.Remove(f.Name())
-	}
-	return err
-}
-
-func (r *Report) withoutText() *Report {
-	bare := *r
-	bare.Streams = r.Streams.withoutText()
-	bare.Sidecars = slices.Clone(r.Sidecars)
-	for i := range bare.Sidecars {
-		bare.Sidecars[i].Streams = bare.Sidecars[i].withoutText()
-	}
-	return &bare
-}
-
-func (s Streams) withoutText() Streams {
-	for _, out := range []**Output{&s.Stdout, &s.Stderr} {
-		if *out != nil {
-			*out = &Output{Bytes: (*out).Bytes, OmittedBytes: (*out).Bytes}
-		}
-	}
-	return s
-}
-
 // IDs returns the ids that have a record, sorted.
 func (h History) IDs() ([]string, error) {
-	names, err := h.names()
+	entries, err := os.ReadDir(h.Dir)
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil, nil
+	}
 	var ids []string
-	for _, name := range names {
-		if id, ok := strings.CutSuffix(name, recordSuffix); ok && CheckID(id) == nil {
+	for _, entry := range entries {
+		if id, ok := strings.CutSuffix(entry.Name(), ".json"); ok && runid.Check(id) == nil {
 			ids = append(ids, id)
 		}
 	}
@@ -121,25 +62,13 @@ func (h History) IDs() ([]string, error) {
 	return ids, err
 }
 
-func (h History) names() ([]string, error) {
-	dir, err := os.OpenFile(h.Dir, os.O_RDONLY|syscall.O_DIRECTORY, 0)
-	if errors.Is(err, fs.ErrNotExist) {
-		return nil, nil
-	}
-	if err != nil {
-		return nil, err
-	}
-	defer dir.Close()
-	return dir.Readdirnames(-1)
-}
-
 // Load returns one record. The error wraps fs.ErrNotExist if there is none.
 func (h History) Load(id string) (*Report, error) {
-	if err := CheckID(id); err != nil {
+	if err := runid.Check(id); err != nil {
 		return nil, err
 	}
 	// O_NONBLOCK keeps a FIFO in the record's place from hanging the reader.
-	f, err := os.OpenFile(filepath.Join(h.Dir, id+recordSuffix), os.O_RDONLY|syscall.O_NOFOLLOW|syscall.O_NONBLOCK, 0)
+	f, err := os.OpenFile(filepath.Join(h.Dir, id+".json"), os.O_RDONLY|syscall.O_NOFOLLOW|syscall.O_NONBLOCK, 0)
 	if err != nil {
 		return nil, err
 	}
@@ -175,16 +104,4 @@ func readRecord(f *os.File, id string) (*Report, error) {
 		return nil, errors.New("it describes another run")
 	}
 	return &r, nil
-}
-
-// CheckID accepts 1 to 64 letters, digits, "-" and "_", but no "-" first: what
-// is safe in the name of a file and as a command's argument.
-func CheckID(id string) error {
-	foreign := func(c rune) bool {
-		return (c < 'a' || c > 'z') && (c < 'A' || c > 'Z') && (c < '0' || c > '9') && c != '-' && c != '_'
-	}
-	if id == "" || len(id) > 64 || id[0] == '-' || strings.ContainsFunc(id, foreign) {
-		return fmt.Errorf("%q is not a run id", id)
-	}
-	return nil
 }

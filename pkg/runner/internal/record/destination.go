@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/cgrun/cgrun/internal/fdpass"
+	"github.com/cgrun/cgrun/internal/history"
 	"github.com/cgrun/cgrun/internal/journal"
 	"github.com/cgrun/cgrun/internal/scratch"
 	"github.com/cgrun/cgrun/pkg/report"
@@ -87,7 +88,7 @@ func (d *Destination) write(r *report.Report, deadline time.Time) bool {
 	}
 	// A full disk or a read-only home is no concern of the run.
 	if d.History != nil {
-		_ = d.History.Save(r)
+		_ = history.Save(*d.History, r)
 	}
 	return err == nil
 }
