@@ -58,8 +58,8 @@ func safeguards() []safeguard {
 			"linux-6.12-root", "./pkg/scope", "TestCPUSetThatTheParentCannotGiveIsRefused",
 		},
 		{
-			"helper-trust", "pkg/bwrap/helper.go", "err = checkHelper(p)", "",
-			host, "./pkg/bwrap", "Helper",
+			"helper-trust", "internal/sandbox/helper.go", "err = checkHelper(p)", "",
+			host, "./internal/sandbox", "Helper",
 		},
 	}
 }

@@ -1,11 +1,8 @@
-// Package bwrap runs commands in a bubblewrap sandbox, under an init of its
-// own. Most programs only set runner.Spec.Sandbox, which adds limits, a
-// teardown and the evidence.
+// Package bwrap runs a command in a bubblewrap sandbox, under an init of its
+// own. Call Init first in main, and then Run.
 //
-// To use it alone, call Init first in main. Prepare turns a Policy into a
-// Sandbox, and Open gives its Plan. Launch, which may be in another process,
-// starts bwrap from the plan; the Instance then starts and releases commands
-// and reports how they end. Closing the Sandbox gives the report.
+// To have limits, a terminal, a graceful teardown and the evidence for it, put
+// the Policy in runner.Spec.Sandbox instead.
 //
 // # Guarantees
 //

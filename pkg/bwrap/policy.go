@@ -1,5 +1,7 @@
 package bwrap
 
+import "github.com/cgrun/cgrun/internal/sandbox"
+
 // Policy says what a sandbox may see and reach. The zero value is the default
 // sandbox: the system read-only, the working directory writable, and nothing
 // else.
@@ -37,34 +39,25 @@ type Policy struct {
 }
 
 // GitAccess is what a sandbox may do to the repository it works in.
-type GitAccess string
+type GitAccess = sandbox.GitAccess
 
 const (
 	// GitCommit allows commits, and protects hooks and configuration.
-	GitCommit GitAccess = "commit"
+	GitCommit GitAccess = sandbox.GitCommit
 	// GitReadOnly protects the whole repository.
-	GitReadOnly GitAccess = "ro"
+	GitReadOnly GitAccess = sandbox.GitReadOnly
 )
 
 // Network is the network that a sandbox is in.
-type Network string
+type Network = sandbox.Network
 
 const (
 	// NoNetwork is a network namespace with nothing but its own loopback.
-	NoNetwork Network = "none"
+	NoNetwork Network = sandbox.NoNetwork
 	// HostNetwork is the caller's own.
-	HostNetwork Network = "host"
+	HostNetwork Network = sandbox.HostNetwork
 )
 
-// HarmlessVariables returns the variables that a sandboxed command inherits
-// when it is given no environment of its own.
-func HarmlessVariables() []string {
-	return []string{
-		"PATH", "HOME", "USER", "LOGNAME", "SHELL",
-		"TERM", "COLORTERM", "NO_COLOR", "COLUMNS", "LINES",
-		"LANG", "LANGUAGE", "TZ",
-		// Not "LC_*": ssh forwards those, so people put tokens in them.
-		"LC_ALL", "LC_COLLATE", "LC_CTYPE", "LC_MESSAGES", "LC_MONETARY", "LC_NUMERIC", "LC_TIME",
-		"GIT_AUTHOR_NAME", "GIT_AUTHOR_EMAIL", "GIT_COMMITTER_NAME", "GIT_COMMITTER_EMAIL",
-	}
-}
+// HarmlessVariables returns the names of the variables that a sandboxed command
+// inherits when it is given no environment of its own.
+func HarmlessVariables() []string { return sandbox.HarmlessVariables() }

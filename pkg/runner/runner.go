@@ -95,7 +95,7 @@ type Process struct {
 	result      *Result
 	destination record.Destination
 	streams     *streamSet
-	sandbox     *sandbox
+	sandbox     *sandboxSide
 	sampling    *sampling
 	clock       clock
 	orphanage   *orphanage

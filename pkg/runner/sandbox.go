@@ -5,34 +5,34 @@ import (
 	"errors"
 	"os"
 
-	"github.com/cgrun/cgrun/pkg/bwrap"
+	"github.com/cgrun/cgrun/internal/sandbox"
 	"github.com/cgrun/cgrun/pkg/report"
 	"github.com/cgrun/cgrun/pkg/runner/internal/protocol"
 )
 
-// sandbox is the controller's side of a run's sandbox.
-type sandbox struct {
-	outside  *bwrap.Sandbox
-	planned  bwrap.Plan
+// sandboxSide is the controller's side of a run's sandbox.
+type sandboxSide struct {
+	outside  *sandbox.Sandbox
+	planned  sandbox.Plan
 	link     *os.File
 	finished bool
 }
 
-func initSandbox() { bwrap.Init() }
+func initSandbox() { sandbox.Init() }
 
 // prepareSandbox rewrites spec, which is the run's own copy and is checked
 // afterwards, and sets r.Sandbox. The scratch directory does not exist yet.
-func prepareSandbox(spec *Spec, scratch string, r *report.Report) (*sandbox, error) {
+func prepareSandbox(spec *Spec, scratch string, r *report.Report) (*sandboxSide, error) {
 	if err := spec.User.check(); err != nil {
 		return nil, err
 	}
-	request := bwrap.Request{Args: spec.Args, Env: spec.Env, Dir: spec.Dir, User: spec.User.credential(), Scratch: scratch}
+	request := sandbox.Request{Args: spec.Args, Env: spec.Env, Dir: spec.Dir, User: spec.User.credential(), Scratch: scratch}
 	if spec.User != nil {
 		request.Home = spec.User.Home
 	}
 	if spec.Env == nil && spec.Sandbox.Bundle == "" {
 		var err error
-		if request.Env, err = Environment(os.Environ(), bwrap.HarmlessVariables(), spec.User.Environ()); err != nil {
+		if request.Env, err = Environment(os.Environ(), sandbox.HarmlessVariables(), spec.User.Environ()); err != nil {
 			return nil, err
 		}
 	}
@@ -41,16 +41,16 @@ func prepareSandbox(spec *Spec, scratch string, r *report.Report) (*sandbox, err
 			request.Others = append(request.Others, sidecar.Args[0])
 		}
 	}
-	outside, err := bwrap.Prepare(*spec.Sandbox, request)
+	outside, err := sandbox.Prepare(sandbox.Policy(*spec.Sandbox), request)
 	if err != nil {
 		return nil, err
 	}
 	r.Sandbox = outside.Report()
-	return &sandbox{outside: outside}, spec.follow(outside)
+	return &sandboxSide{outside: outside}, spec.follow(outside)
 }
 
 // follow takes over what the sandbox's policy has decided.
-func (s *Spec) follow(outside *bwrap.Sandbox) error {
+func (s *Spec) follow(outside *sandbox.Sandbox) error {
 	s.Args, s.Env, s.Dir = outside.Args, outside.Env, outside.Dir
 	for i := range s.Sidecars {
 		s.Sidecars[i].Env = outside.Environ(s.Sidecars[i].Env)
@@ -68,25 +68,25 @@ func (s *Spec) follow(outside *bwrap.Sandbox) error {
 }
 
 // open is the first step that changes anything on the host.
-func (s *sandbox) open() (err error) {
+func (s *sandboxSide) open() (err error) {
 	s.planned, s.link, err = s.outside.Open()
 	return err
 }
 
-func (s *sandbox) plan(files *protocol.Files) *protocol.Sandbox {
+func (s *sandboxSide) plan(files *protocol.Files) *protocol.Sandbox {
 	return &protocol.Sandbox{Plan: s.planned, Link: files.Add(s.link)}
 }
 
 // start leaves the link to the init, which has it by now.
-func (s *sandbox) start() { _ = s.link.Close() }
+func (s *sandboxSide) start() { _ = s.link.Close() }
 
-func (s *sandbox) finish(r *report.Report) {
+func (s *sandboxSide) finish(r *report.Report) {
 	var warnings []string
 	r.Sandbox, warnings = s.outside.Close()
 	r.Warnings, s.finished = append(r.Warnings, warnings...), true
 }
 
-func (s *sandbox) close() {
+func (s *sandboxSide) close() {
 	_ = s.link.Close()
 	if !s.finished {
 		s.outside.Close()

@@ -6,7 +6,7 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/cgrun/cgrun/pkg/bwrap"
+	"github.com/cgrun/cgrun/internal/sandbox"
 	"github.com/cgrun/cgrun/pkg/pidfdgroup"
 	"github.com/cgrun/cgrun/pkg/report"
 )
@@ -15,7 +15,7 @@ import (
 // its cgroup.
 type sandboxed struct {
 	*supervisor
-	instance *bwrap.Instance
+	instance *sandbox.Instance
 	terminal bool
 	// heard is closed once the init has no more to say. It is nil until the
 	// first collect, which comes after the last release.
@@ -29,7 +29,7 @@ type sandboxed struct {
 
 func newSandbox(s *supervisor) launcher {
 	// runner.Init would have come to this, had it not become the supervisor.
-	bwrap.Init()
+	sandbox.Init()
 	b := &sandboxed{supervisor: s, changed: make(chan struct{}, 1), statuses: map[pidfdgroup.Group]syscall.WaitStatus{}}
 	s.run.Changed = b.changed
 	return b
@@ -43,7 +43,7 @@ func (b *sandboxed) start(commands []pidfdgroup.Command) (err error) {
 	if like.Cgroup, err = b.newLeaf(0); err != nil {
 		return err
 	}
-	if b.instance, err = bwrap.Launch(&b.owner, b.plan.Sandbox.Plan, link, like); err != nil {
+	if b.instance, err = sandbox.Launch(&b.owner, b.plan.Sandbox.Plan, link, like); err != nil {
 		return err
 	}
 	b.run.Carriers = append(b.run.Carriers, b.instance.Group())
@@ -145,8 +145,6 @@ func (s *supervisor) unanchorSandbox() {
 // coverSandbox compares the protected paths in place of a lost controller.
 func (s *supervisor) coverSandbox(r *report.Report) {
 	if s.plan.Sandbox != nil {
-		var warnings []string
-		r.Sandbox, warnings = s.plan.Sandbox.Plan.Report()
-		r.Warnings = append(r.Warnings, warnings...)
+		r.Warnings = append(r.Warnings, s.plan.Sandbox.Plan.Compare(r.Sandbox)...)
 	}
 }

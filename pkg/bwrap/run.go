@@ -1,0 +1,128 @@
+package bwrap
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"reflect"
+	"syscall"
+	"time"
+
+	specs "github.com/opencontainers/runtime-spec/specs-go"
+
+	"github.com/cgrun/cgrun/internal/sandbox"
+	"github.com/cgrun/cgrun/pkg/pidfdgroup"
+	"github.com/cgrun/cgrun/pkg/report"
+)
+
+// killWait bounds the wait for the kernel to empty a sandbox whose init is gone.
+const killWait = 5 * time.Second
+
+// Init becomes the sandbox's init, and never returns, if this process was
+// started as one. A program calls it first in main; runner.Init does.
+func Init() { sandbox.Init() }
+
+// Command is what to run in a sandbox.
+type Command struct {
+	// Args is the exact argv. A bundle has its own, which is used if this is empty.
+	Args []string
+	// Env is the environment, to which a bundle's and the sandbox's own
+	// variables are added. Nil is the caller's HarmlessVariables.
+	Env []string
+	// Dir is the working directory; empty is this process's.
+	Dir string
+	// A stream that is nil is /dev/null.
+	Stdin, Stdout, Stderr *os.File
+}
+
+// Result is how a sandboxed command ended.
+type Result struct {
+	// Status means nothing if Run gave an error.
+	Status syscall.WaitStatus
+	// Report is what was enforced, and nil if the policy was refused.
+	Report *report.Sandbox
+	// Warnings are for the user to see, such as of a protected path that changed.
+	Warnings []string
+}
+
+// Run runs c in a sandbox. When c ends, or ctx does, or the calling process
+// dies, all that is left in the sandbox is killed without a grace.
+//
+// The error is a *report.Error for a refusal, a *pidfdgroup.ExecError for a
+// program that cannot be run, and wraps ctx's if that ended the run. The Result
+// has the report and the warnings in any case.
+func Run(ctx context.Context, policy Policy, c Command) (result Result, err error) {
+	box, err := sandbox.Prepare(sandbox.Policy(policy), sandbox.Request{Args: c.Args, Env: c.Env, Dir: c.Dir})
+	if err != nil {
+		return result, err
+	}
+	if box.Resources != nil && !reflect.DeepEqual(*box.Resources, specs.LinuxResources{}) {
+		return result, &report.Error{Cause: "the bundle's linux.resources need a cgroup", Remedy: "run it with package runner"}
+	}
+	plan, link, err := box.Open()
+	if err != nil {
+		return result, err
+	}
+	defer func() { result.Report, result.Warnings = box.Close() }()
+
+	// Nothing is signalled: the init leaves when its socket is closed.
+	plan.Settings.Tethered = true
+	owner := &pidfdgroup.Owner{AllowUnsupported: true}
+	defer owner.Close()
+	instance, err := sandbox.Launch(owner, plan, link, pidfdgroup.Command{Credential: box.User})
+	_ = link.Close()
+	if err != nil {
+		return result, err
+	}
+	c.Args, c.Env, c.Dir = box.Args, box.Env, box.Dir
+	result.Status, err = c.run(ctx, instance)
+	if endErr := end(owner, instance); endErr != nil {
+		err = errors.Join(err, endErr)
+	}
+	return result, err
+}
+
+func (c Command) run(ctx context.Context, instance *sandbox.Instance) (syscall.WaitStatus, error) {
+	null, err := os.OpenFile(os.DevNull, os.O_RDWR, 0)
+	if err != nil {
+		return 0, err
+	}
+	defer null.Close()
+	files := map[int]*os.File{0: null, 1: null, 2: null}
+	for fd, file := range []*os.File{c.Stdin, c.Stdout, c.Stderr} {
+		if file != nil {
+			// As with os/exec, a file that Go made non-blocking blocks again.
+			file.Fd()
+			files[fd] = file
+		}
+	}
+	group, err := instance.Start(ctx, pidfdgroup.Command{Args: c.Args, Env: c.Env, Dir: c.Dir, Files: files})
+	if err == nil {
+		err = ctx.Err()
+	}
+	if err != nil {
+		return 0, err
+	}
+	if err := instance.Release(ctx, group); err != nil {
+		return 0, err
+	}
+	for {
+		if event, err := instance.Next(ctx); err != nil || !event.Stopped {
+			return event.Status, err
+		}
+	}
+}
+
+// end returns once the sandbox is empty. bwrap waits for the init, and the
+// kernel holds that back until the rest of its namespace is gone.
+func end(owner *pidfdgroup.Owner, instance *sandbox.Instance) error {
+	_ = instance.Close()
+	ctx, cancel := context.WithTimeout(context.Background(), killWait)
+	defer cancel()
+	if err := owner.Wait(ctx, instance.Group()); err != nil {
+		return fmt.Errorf("the sandbox is not empty after %v: %w", killWait, err)
+	}
+	_, _, err := owner.Reap(instance.Group())
+	return err
+}
