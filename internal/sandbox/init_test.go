@@ -127,7 +127,7 @@ func TestAnotherUsersPathsAreLookedUpAsThatUser(t *testing.T) {
 	b.request.User = &pidfdgroup.Credential{UID: 4321, GID: 4321}
 	b.policy.Cache = true
 	b.inside(`test "$(id -u):$(id -G)" = 4321:4321; no test -e ~/.gitconfig; touch made ~/.cache/kept`)
-	b.host(`test "$(stat -c %u made ~/.cache ~/.cache/cgrun/sandbox/*/kept | uniq)" = 4321`)
+	b.host(`test "$(stat -c %u made ~/.cache ~/.cache/cgrun/sandbox/*/"$PWD"/kept | uniq)" = 4321`)
 	b.policy.ReadOnly = []string{b.root + "/roots/config"}
 	b.refused("permission denied")
 	if _, err := os.ReadFile(b.root + "/roots/config"); err != nil {

@@ -1,7 +1,6 @@
 package sandbox
 
 import (
-	"crypto/sha256"
 	"fmt"
 	"os"
 	"os/user"
@@ -36,6 +35,21 @@ type layout struct {
 	// cache is the host's directory behind ~/.cache.
 	cache    string
 	warnings []string
+}
+
+// newLayout knows the user and the homes, and has no working directory yet.
+func newLayout(policy Policy, request Request) *layout {
+	l := &layout{policy: policy, uid: os.Getuid(), user: request.User, view: view{}, path: "/usr/local/bin:/usr/bin:/bin"}
+	if l.user != nil {
+		l.uid = l.user.UID
+	}
+	if path, ok := lookupEnv(request.Env, "PATH"); ok {
+		l.path = path
+	}
+	l.account, _ = locate(accountHome(l.uid))
+	l.homes, _ = locate("/home")
+	l.home = locateHome(request.Home, l.account)
+	return l
 }
 
 func systemDirs() []string {
@@ -203,52 +217,4 @@ func (l *layout) tooWide(dir string) string {
 
 func (l *layout) isHome(dir string) bool {
 	return dir != "/" && (dir == l.home.path || dir == l.account.path || dir == "/root" || filepath.Dir(dir) == l.homes.path)
-}
-
-func (l *layout) isUntrusted(path string) bool {
-	return slices.ContainsFunc(l.untrusted, func(dir string) bool { return within(path, dir) })
-}
-
-// untrustedLink returns a link on the way to p that a sandbox could have made.
-func (l *layout) untrustedLink(p place) (string, bool) {
-	for _, step := range p.links {
-		if l.isUntrusted(step.path) {
-			return step.path, true
-		}
-	}
-	return "", false
-}
-
-// addCache gives each project a cache of its own, since a build cache is code
-// that the next run executes.
-func (l *layout) addCache(repo repository) error {
-	if !l.policy.Cache || l.view[l.home.path].kind != tmpfs || l.home.path == spareHome {
-		return nil
-	}
-	project := l.dir.path
-	if repo.top != "" {
-		project = repo.top
-	}
-	sum := sha256.Sum256([]byte(project))
-	name := fmt.Sprintf("%.40s-%x", filepath.Base(project), sum[:12])
-	p, err := locate(filepath.Join(l.home.path, ".cache/cgrun/sandbox", name))
-	if err != nil {
-		return refuse(fmt.Sprintf("--cache: %v", err), "")
-	}
-	if path, ok := l.untrustedLink(p); ok {
-		return refuse(fmt.Sprintf("--cache: the link %s is in a directory that a sandbox may write", path), "remove the link")
-	}
-	l.cache = p.path
-	l.view.add(entry{kind: writable, path: filepath.Join(l.home.path, ".cache"), source: p.path, grows: true, expected: true})
-	return nil
-}
-
-func (l *layout) makeCache() error {
-	if l.cache == "" {
-		return nil
-	}
-	if err := os.MkdirAll(l.cache, 0o700); err != nil {
-		return refuse(fmt.Sprintf("--cache: %v", err), "run with --cache=false")
-	}
-	return nil
 }

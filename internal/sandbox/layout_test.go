@@ -1,8 +1,11 @@
 package sandbox_test
 
 import (
+	"fmt"
 	"os"
 	"slices"
+	"strings"
+	"syscall"
 	"testing"
 
 	"github.com/cgrun/cgrun/internal/must"
@@ -152,6 +155,59 @@ func TestLinksInTheProjectNeverWidenTheSandbox(t *testing.T) {
 	b.changed(b.inside(`no put inner/file; rm inner; mkdir inner`), "modified inner")
 }
 
+func TestALinkNeverChoosesTheProject(t *testing.T) {
+	b := newBench(t)
+	b.inside(`ln -s ~/.ssh sub`)
+	b.request.Dir = b.project + "/sub"
+	b.refused("--working-directory", "could have made", "name "+b.home+"/.ssh")
+	// No sandbox gets home unasked, and the caller's own way here is the caller's.
+	b.host(`ln -s "$PWD" ~/project; ln -s "$PWD" ../short`)
+	b.request.Dir = b.home + "/project"
+	b.inside(`test -L sub`)
+	b.policy.Writable = []string{"~"}
+	b.refused("could have made")
+	b.policy.Writable, b.request.Dir = nil, ""
+	t.Chdir(b.home + "/src/short")
+	b.inside(`test -L sub`)
+}
+
+func TestOpenFileFollowsNoPlantedLink(t *testing.T) {
+	b := newBench(t)
+	b.inside(`ln -s ~/.ssh out; ln -s ~/.ssh/id prompt; mkdir real; put real/file`)
+	b.host(`ln -s "$PWD/real" ~/mine`)
+	t.Setenv("HOME", b.home)
+	t.Chdir(b.project)
+	r, w, err := os.Pipe()
+	must.Do(t, err)
+	defer r.Close()
+	defer w.Close()
+	const create = os.O_WRONLY | os.O_CREATE | os.O_TRUNC | syscall.O_NOFOLLOW
+	for _, c := range []struct {
+		path  string
+		flags int
+		want  string
+	}{
+		{"prompt", os.O_RDONLY, "could have made"},
+		{"out/id", os.O_RDONLY, "could have made"},
+		{"out/../.ssh/id", create, "could have made"},
+		{b.home + "/mine/../out/id", create, "could have made"},
+		{"/proc/self/cwd/out/id", create, "could have made"},
+		{"prompt", create, "symbolic links"},
+		{"absent", os.O_RDONLY, "no such file"},
+		{"absent/../new", create, "no such file"},
+		{"real/file", os.O_RDONLY, ""},
+		{b.home + "/mine/new", create, ""},
+		{fmt.Sprint("/dev/fd/", r.Fd()), os.O_RDONLY, ""},
+	} {
+		file, err := sandbox.OpenFile(sandbox.Policy{}, "", c.path, c.flags, 0o600)
+		if (err == nil) != (c.want == "") || err != nil && !strings.Contains(err.Error(), c.want) {
+			t.Errorf("%s: %v, want %q", c.path, err, c.want)
+		}
+		_ = file.Close()
+	}
+	b.host(`test -s ~/.ssh/id; test -e real/new`)
+}
+
 func TestAPathThatIsSwappedDuringTheLaunchIsNotShown(t *testing.T) {
 	b := newBench(t)
 	b.host(`mkdir docs`)
@@ -200,7 +256,11 @@ func TestCacheIsKeptForEachProject(t *testing.T) {
 	b.host(`mkdir ~/.cache ../other; touch ~/.cache/users-own`)
 	b.policy.Cache = true
 	b.inside(`test -z "$(ls -A ~/.cache)"; put ~/.cache/kept`)
-	b.inside(`test -s ~/.cache/kept`)
+	b.inside(`test -s ~/.cache/kept; mkdir inner`)
+	b.request.Dir += "/inner"
+	b.inside(`test -z "$(ls -A ~/.cache)"; put ~/.cache/inner`)
+	b.request.Dir = b.project
+	b.inside(`test "$(ls -A ~/.cache)" = kept`)
 	b.request.Dir = b.project + "/../other"
 	b.inside(`test -z "$(ls -A ~/.cache)"`)
 	b.host(`no test -e ~/.cache/kept`)

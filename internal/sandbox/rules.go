@@ -126,15 +126,6 @@ func (l *layout) addLinkedRules(rules []rule) error {
 	return nil
 }
 
-// believe refuses a flag's path that passes through an untrusted link.
-func (l *layout) believe(flag, text string, p place) error {
-	if path, linked := l.untrustedLink(p); linked {
-		return refuse(fmt.Sprintf("%s %s: the link %s, which a sandbox could have made, leads to %s", flag, text, path, p.path),
-			fmt.Sprintf("if that is what you want, write %s %s", flag, p.path))
-	}
-	return nil
-}
-
 func (l *layout) addNamed(r rule) error {
 	if old := l.view[r.path]; old.named && old.kind != r.kind {
 		return refuse(fmt.Sprintf("%s is given to both %s and %s", r.path, old.kind.flag(), r.kind.flag()), "keep one")

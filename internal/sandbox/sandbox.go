@@ -113,17 +113,8 @@ func absolute(dir string) (string, error) {
 
 // lay builds the view, with the rights of the sandbox's user.
 func (s *Sandbox) lay(policy Policy) error {
-	l := &layout{policy: policy, uid: os.Getuid(), view: view{}, path: "/usr/local/bin:/usr/bin:/bin"}
+	l := newLayout(policy, s.Request)
 	s.layout = l
-	if s.User != nil {
-		l.uid, l.user = s.User.UID, s.User
-	}
-	if path, ok := lookupEnv(s.Env, "PATH"); ok {
-		l.path = path
-	}
-	l.account, _ = locate(accountHome(l.uid))
-	l.homes, _ = locate("/home")
-	l.home = locateHome(s.Home, l.account)
 	var err error
 	if l.dir, err = locate(s.Dir); err == nil && !l.dir.isDir() {
 		err = syscall.ENOENT
@@ -138,6 +129,9 @@ func (s *Sandbox) lay(policy Policy) error {
 	}
 	if err != nil {
 		return err
+	}
+	if link, planted := l.plantedLink(l.dir); planted {
+		return fmt.Errorf("--working-directory: %w", refuseLink(link, l.dir))
 	}
 	if s.Scratch != "" {
 		p, _ := locate(s.Scratch)
