@@ -212,7 +212,8 @@ func (g *guard) submodules(gitDir string) {
 		return
 	}
 	var modules []string
-	queue := []string{root}
+	// A directory too full to list may hold a submodule that was not seen.
+	queue, cluttered := []string{root}, false
 	for seen := 0; len(queue) > 0 && seen < maxListed; seen++ {
 		dir := queue[0]
 		queue = queue[1:]
@@ -227,13 +228,15 @@ func (g *guard) submodules(gitDir string) {
 			g.watch(config.path, false)
 		}
 		// A submodule's name may have slashes in it.
-		for _, e := range g.list(dir) {
+		entries := g.list(dir)
+		cluttered = cluttered || len(entries) == maxListed
+		for _, e := range entries {
 			if e.IsDir() {
 				queue = append(queue, filepath.Join(dir, e.Name()))
 			}
 		}
 	}
-	if (len(modules) > maxGuarded || len(queue) > 0) && g.view.access(root) == writable {
+	if (len(modules) > maxGuarded || len(queue) > 0 || cluttered) && g.view.access(root) == writable {
 		g.view.add(entry{kind: readOnly, path: root, source: root})
 	}
 	for _, dir := range modules {

@@ -69,6 +69,13 @@ func TestSubmodules(t *testing.T) {
 	b.changed(b.inside(commit + `no put .git; no test -e ../../file`))
 }
 
+func TestClutterCannotHideASubmodule(t *testing.T) {
+	b := newClone(t)
+	b.host(`git clone -q . ../library; for n in 1 2 3 4 5 6; do git -c protocol.file.allow=always submodule -q add ../library lib$n; done`)
+	b.inside(`cd .git/modules; seq 3000 | xargs touch`)
+	b.inside(`for n in 1 2 3 4 5 6; do no put .git/modules/lib$n/config; done`)
+}
+
 func TestGitReadOnly(t *testing.T) {
 	b := newClone(t)
 	b.host(`git worktree add -q ../mine`)
