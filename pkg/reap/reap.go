@@ -18,8 +18,8 @@ import (
 	"context"
 	"errors"
 	"os"
-	"os/signal"
 	"syscall"
+	"time"
 	"unsafe"
 
 	"golang.org/x/sys/unix"
@@ -28,9 +28,18 @@ import (
 	"github.com/cgrun/cgrun/internal/proc"
 )
 
-// batch bounds one Reap, so that a fork storm cannot keep its caller from a
-// deadline.
-const batch = 1024
+const (
+	// batch bounds one Reap, so that a fork storm cannot keep its caller from a
+	// deadline.
+	batch = 1024
+	// walkBudget is how long one Reap asks the kernel for the next zombie. Each
+	// answer walks past all the older children that live, so among thousands one
+	// listing of /proc is cheaper.
+	walkBudget = 4 * time.Millisecond
+	// sparedPatience is how long Run leaves a spared zombie to its owner before
+	// it lists /proc to look behind it.
+	sparedPatience = 100 * time.Millisecond
+)
 
 // Reaper adopts and reaps this process's orphans.
 type Reaper struct {
@@ -38,7 +47,7 @@ type Reaper struct {
 	Reaped func(pid int, name string, status syscall.WaitStatus)
 
 	previous int32
-	wake     chan os.Signal
+	alarm    *alarm
 	// earlier are the children from before Start; spared are later ones that
 	// someone else reaps.
 	earlier, spared children
@@ -46,20 +55,21 @@ type Reaper struct {
 
 // Start sets the subreaper flag, and remembers how it was.
 func Start() (*Reaper, error) {
-	r := &Reaper{wake: make(chan os.Signal, 1), earlier: children{}, spared: children{}}
+	r := &Reaper{earlier: children{}, spared: children{}}
 	_, _, errno := unix.Syscall(unix.SYS_PRCTL, unix.PR_GET_CHILD_SUBREAPER, uintptr(unsafe.Pointer(&r.previous)), 0)
 	if errno != 0 {
 		return nil, os.NewSyscallError("prctl PR_GET_CHILD_SUBREAPER", errno)
 	}
-	err := eachChild(func(pid int, _ bool) error { return r.earlier.hold(pid) })
+	r.alarm = newAlarm()
+	err := r.eachChild(func(pid int, _ bool) error { return r.earlier.hold(pid) })
 	if err == nil {
 		err = setFlag(1)
 	}
 	if err != nil {
+		r.alarm.stop()
 		r.earlier.close()
 		return nil, err
 	}
-	signal.Notify(r.wake, unix.SIGCHLD)
 	return r, nil
 }
 
@@ -69,7 +79,7 @@ func setFlag(value int32) error {
 
 // Close restores the flag. Orphans that are still alive remain children.
 func (r *Reaper) Close() error {
-	signal.Stop(r.wake)
+	r.alarm.stop()
 	r.earlier.close()
 	r.spared.close()
 	return setFlag(r.previous)
@@ -79,8 +89,9 @@ func (r *Reaper) Close() error {
 // the caller to signal and reap. It still counts for Populated.
 func (r *Reaper) Spare(pid int) error { return r.spared.hold(pid) }
 
-// Wake fires when some child has exited, stopped or continued.
-func (r *Reaper) Wake() <-chan os.Signal { return r.wake }
+// Wake fires when some child has exited, stopped or continued. Among thousands
+// of children it may be up to 100 ms late, so that one Reap takes many.
+func (r *Reaper) Wake() <-chan struct{} { return r.alarm.wake }
 
 // Run reaps orphans as they die, until ctx ends or reaping fails.
 func (r *Reaper) Run(ctx context.Context) error {
@@ -89,7 +100,8 @@ func (r *Reaper) Run(ctx context.Context) error {
 			return err
 		}
 		select {
-		case <-r.wake:
+		case <-r.Wake():
+			r.yieldToOwner(ctx)
 		case <-ctx.Done():
 			_, err := r.Reap()
 			return err
@@ -97,17 +109,27 @@ func (r *Reaper) Run(ctx context.Context) error {
 	}
 }
 
+func (r *Reaper) yieldToOwner(ctx context.Context) {
+	if pid, _, _ := r.nextZombie(); r.spared.has(pid) {
+		select {
+		case <-time.After(sparedPatience):
+		case <-ctx.Done():
+		}
+	}
+}
+
 // Reap collects orphans that have died, and counts them. It never blocks; if it
 // leaves some for later, Wake fires again.
 func (r *Reaper) Reap() (int, error) {
+	var walked time.Duration
 	for count := range batch {
-		pid, err := pidfd.PeekAny()
+		pid, took, err := r.nextZombie()
 		if pid == 0 {
 			return count, unlessNoChild(err)
 		}
-		if !r.isOrphan(pid) {
-			// The kernel will offer this zombie until its owner takes it, and
-			// hide those behind it.
+		// The kernel offers another's zombie until its owner takes it, and hides
+		// those behind it.
+		if walked += took; walked > walkBudget || !r.isOrphan(pid) {
 			more, err := r.reapListed()
 			return count + more, err
 		}
@@ -115,15 +137,19 @@ func (r *Reaper) Reap() (int, error) {
 			return count, err
 		}
 	}
-	select {
-	case r.wake <- unix.SIGCHLD:
-	default:
-	}
+	r.alarm.ring()
 	return batch, nil
 }
 
+// nextZombie is pidfd.PeekAny, and how long that took.
+func (r *Reaper) nextZombie() (pid int, took time.Duration, err error) {
+	start := time.Now()
+	pid, err = pidfd.PeekAny()
+	return pid, r.alarm.searchedSince(start), err
+}
+
 func (r *Reaper) reapListed() (count int, err error) {
-	err = eachChild(func(pid int, exited bool) error {
+	err = r.eachChild(func(pid int, exited bool) error {
 		if !exited || !r.isOrphan(pid) {
 			return nil
 		}
@@ -156,7 +182,7 @@ func (r *Reaper) isOrphan(pid int) bool { return !r.earlier.has(pid) && !r.spare
 // Orphans lists the living orphans. It reads all of /proc, since not every
 // kernel lists a process's children.
 func (r *Reaper) Orphans() (pids []int, err error) {
-	err = eachChild(func(pid int, exited bool) error {
+	err = r.eachChild(func(pid int, exited bool) error {
 		if !exited && r.isOrphan(pid) {
 			pids = append(pids, pid)
 		}
@@ -187,10 +213,10 @@ func (r *Reaper) Signal(pid int, sigs ...syscall.Signal) error {
 // Populated reports whether any child from after Start is left, zombies
 // included. Where there was none before, only the kernel's ECHILD says no.
 func (r *Reaper) Populated() (populated bool, err error) {
-	if _, err := pidfd.PeekAny(); err != nil || len(r.earlier) == 0 {
+	if _, _, err := r.nextZombie(); err != nil || len(r.earlier) == 0 {
 		return !errors.Is(err, unix.ECHILD), unlessNoChild(err)
 	}
-	err = eachChild(func(pid int, _ bool) error {
+	err = r.eachChild(func(pid int, _ bool) error {
 		populated = populated || !r.earlier.has(pid)
 		return nil
 	})
@@ -198,11 +224,13 @@ func (r *Reaper) Populated() (populated bool, err error) {
 }
 
 // eachChild visits every child, whatever the errors.
-func eachChild(visit func(pid int, exited bool) error) error {
-	if _, err := pidfd.PeekAny(); err != nil {
+func (r *Reaper) eachChild(visit func(pid int, exited bool) error) error {
+	if _, _, err := r.nextZombie(); err != nil {
 		return unlessNoChild(err)
 	}
+	start := time.Now()
 	pids, err := proc.PIDs()
+	r.alarm.searchedSince(start)
 	errs := []error{err}
 	for _, pid := range pids {
 		if exited, err := pidfd.Peek(pid); err == nil {

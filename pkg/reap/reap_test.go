@@ -9,6 +9,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"syscall"
 	"testing"
 	"unsafe"
 
@@ -147,21 +148,48 @@ func TestOnlyChildrenAreSignalled(t *testing.T) {
 	must.Do(t, parent.Wait())
 }
 
-func TestRunReapsOrphansAsTheyDie(t *testing.T) {
-	reaper := start(t)
-	_, handle := orphan(t)
+func inBackground(t *testing.T, reaper *reap.Reaper) (stop func()) {
 	ctx, cancel := context.WithCancel(t.Context())
 	done := make(chan error)
 	go func() { done <- reaper.Run(ctx) }()
+	return func() {
+		cancel()
+		must.Do(t, <-done)
+	}
+}
+
+func TestRunReapsOrphansAsTheyDie(t *testing.T) {
+	reaper := start(t)
+	_, handle := orphan(t)
+	stop := inBackground(t, reaper)
 	must.Do(t, handle.Signal(unix.SIGKILL))
 	// Unlike a wait without WNOWAIT, this cannot reap the orphan itself.
 	for err := error(nil); !errors.Is(err, unix.ECHILD); {
 		err = unix.Waitid(unix.P_ALL, 0, new(unix.Siginfo), unix.WSTOPPED|unix.WEXITED|unix.WNOWAIT, nil)
 	}
-	cancel()
-	must.Do(t, <-done)
+	stop()
 	if err := handle.Signal(0); !errors.Is(err, unix.ESRCH) {
 		t.Errorf("the orphan is still there: %v", err)
+	}
+}
+
+func TestRunLooksBehindASparedZombie(t *testing.T) {
+	reaper := start(t)
+	spared := exec.Command("sh", "-c", "exit 4")
+	must.Do(t, spared.Start())
+	must.Do(t, errors.Join(reaper.Spare(spared.Process.Pid), hold(t, spared.Process.Pid).Wait(t.Context())))
+	_, first := orphan(t)
+	_, second := orphan(t)
+	reaped := make(chan struct{})
+	reaper.Reaped = func(int, string, syscall.WaitStatus) { reaped <- struct{}{} }
+	defer inBackground(t, reaper)()
+	// Only the second is sure to die after Run's first look.
+	must.Do(t, first.Signal(unix.SIGKILL))
+	<-reaped
+	must.Do(t, second.Signal(unix.SIGKILL))
+	<-reaped
+	if err := spared.Wait(); spared.ProcessState.ExitCode() != 4 {
+		t.Errorf("the spared child gave %v", err)
 	}
 }
 
