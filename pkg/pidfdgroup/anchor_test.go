@@ -12,6 +12,7 @@ import (
 
 	"github.com/creack/pty"
 
+	"github.com/cgrun/cgrun/internal/must"
 	"github.com/cgrun/cgrun/pkg/pidfdgroup"
 )
 
@@ -27,23 +28,16 @@ type job struct {
 func startJob(t *testing.T, script string) *job {
 	keys, tty, err := pty.Open()
 	j := &job{T: t, keys: keys, screen: bufio.NewReader(keys)}
-	j.check(err)
+	must.Do(j, err)
 	defer tty.Close()
 	j.owner.AllowUnsupported = true
-	t.Cleanup(func() { j.check(errors.Join(keys.Close(), j.owner.Close())) })
+	t.Cleanup(func() { must.Do(j, errors.Join(keys.Close(), j.owner.Close())) })
 	j.group, err = j.owner.Start(pidfdgroup.Command{
 		Args: []string{"sh", "-c", script}, Files: map[int]*os.File{0: tty, 1: tty, 2: tty}, Terminal: tty, JobControl: true,
 	})
-	j.check(err)
-	j.check(j.owner.Release(t.Context(), j.group))
+	must.Do(j, err)
+	must.Do(j, j.owner.Release(t.Context(), j.group))
 	return j
-}
-
-func (j *job) check(err error) {
-	j.Helper()
-	if err != nil {
-		j.Fatal(err)
-	}
 }
 
 func (j *job) expect(want string) {
@@ -65,20 +59,20 @@ func (j *job) awaitStop() {
 func (j *job) awaitExit() syscall.WaitStatus {
 	ctx, cancel := context.WithTimeout(j.Context(), time.Minute)
 	defer cancel()
-	j.check(j.owner.Wait(ctx, j.group))
+	must.Do(j, j.owner.Wait(ctx, j.group))
 	status, _, err := j.owner.Reap(j.group)
-	j.check(err)
+	must.Do(j, err)
 	return status
 }
 
 func TestJobControlLetsTheLeaderSuspendItself(t *testing.T) {
 	j := startJob(t, "kill -TSTP $$; exit 7")
 	j.awaitStop()
-	j.check(j.owner.SignalLeader(j.group, syscall.SIGCONT))
+	must.Do(j, j.owner.SignalLeader(j.group, syscall.SIGCONT))
 	if status := j.awaitExit(); status.ExitStatus() != 7 {
 		t.Errorf("status %#x", status)
 	}
-	j.check(j.owner.Unanchor(t.Context(), j.group, 0))
+	must.Do(j, j.owner.Unanchor(t.Context(), j.group, 0))
 	if populated, err := j.owner.Populated(j.group); populated && !errors.Is(err, pidfdgroup.ErrUnsupported) {
 		t.Errorf("the group is not empty: %v", err)
 	}
@@ -88,7 +82,7 @@ func TestUnanchorDoesNotHangUpAStoppedGroup(t *testing.T) {
 	for _, stop := range []string{"TSTP", "STOP"} {
 		j := startJob(t, "kill -"+stop+" 0; exit 7")
 		j.awaitStop()
-		j.check(j.owner.Unanchor(t.Context(), j.group, 0))
+		must.Do(j, j.owner.Unanchor(t.Context(), j.group, 0))
 		if status := j.awaitExit(); status.ExitStatus() != 7 {
 			t.Errorf("%s: status %#x", stop, status)
 		}
@@ -98,8 +92,8 @@ func TestUnanchorDoesNotHangUpAStoppedGroup(t *testing.T) {
 func TestStopSignalIsNotFollowedByAHangUp(t *testing.T) {
 	j := startJob(t, `sh -c 'echo up; while kill -0 $PPID 2>/dev/null; do sleep 0.01; done; echo unharmed'; true`)
 	j.expect("up")
-	j.check(j.owner.Unanchor(t.Context(), j.group, syscall.SIGTERM))
-	j.check(j.owner.SignalLeader(j.group, syscall.SIGTERM))
+	must.Do(j, j.owner.Unanchor(t.Context(), j.group, syscall.SIGTERM))
+	must.Do(j, j.owner.SignalLeader(j.group, syscall.SIGTERM))
 	j.awaitExit()
 	j.expect("unharmed")
 }
@@ -107,8 +101,8 @@ func TestStopSignalIsNotFollowedByAHangUp(t *testing.T) {
 func TestLeaderThatHandlesTheStopSignalKeepsItsTerminal(t *testing.T) {
 	j := startJob(t, `trap 'stty -echo && echo mine; exit' TERM; echo up; while :; do sleep 0.01; done`)
 	j.expect("up")
-	j.check(j.owner.Unanchor(t.Context(), j.group, syscall.SIGTERM))
-	j.check(j.owner.SignalLeader(j.group, syscall.SIGTERM))
+	must.Do(j, j.owner.Unanchor(t.Context(), j.group, syscall.SIGTERM))
+	must.Do(j, j.owner.SignalLeader(j.group, syscall.SIGTERM))
 	j.expect("mine")
 	j.awaitExit()
 }

@@ -62,6 +62,7 @@ func forkGate(c *Command, cgroup, procs int) (*gate, error) {
 		return nil, os.NewSyscallError("socketpair", err)
 	}
 	g := &gate{socket: os.NewFile(uintptr(ends[0]), "gate"), program: c.program()}
+	_ = g.socket.SetReadDeadline(time.Now().Add(GateTimeout)) // It fails only on a closed file.
 	var anchorEnd int
 	if g.anchor, anchorEnd = newAnchor(c); g.anchor != nil {
 		defer unix.Close(anchorEnd)
@@ -80,9 +81,8 @@ func forkGate(c *Command, cgroup, procs int) (*gate, error) {
 		return nil, fmt.Errorf("cannot start a process: %w", err)
 	}
 
-	ctx, cancel := context.WithTimeout(context.Background(), GateTimeout)
-	defer cancel()
-	said, err := g.receive(ctx)
+	said, err := g.receive()
+	_ = g.socket.SetReadDeadline(time.Time{})
 	g.anchor.adopt(int(said.anchor))
 	switch {
 	case errors.Is(err, io.EOF):
@@ -100,13 +100,9 @@ func forkGate(c *Command, cgroup, procs int) (*gate, error) {
 }
 
 // receive returns the gate's next message, or io.EOF after an exec or exit.
-func (g *gate) receive(ctx context.Context) (message, error) {
-	defer context.AfterFunc(ctx, func() { _ = g.socket.SetReadDeadline(time.Unix(1, 0)) })()
+func (g *gate) receive() (message, error) {
 	var data [messageSize]byte
 	_, err := g.socket.Read(data[:])
-	if errors.Is(err, os.ErrDeadlineExceeded) {
-		err = ctx.Err()
-	}
 	return message{
 		step:   int32(binary.NativeEndian.Uint32(data[:])),
 		errno:  int32(binary.NativeEndian.Uint32(data[4:])),
@@ -119,8 +115,11 @@ func (g *gate) release(ctx context.Context) error {
 	defer g.socket.Close()
 	// A packet socket raises no SIGPIPE.
 	_, sendErr := g.socket.Write([]byte{releaseWord})
-	said, err := g.receive(ctx)
+	defer context.AfterFunc(ctx, func() { _ = g.socket.SetReadDeadline(time.Unix(1, 0)) })()
+	said, err := g.receive()
 	switch {
+	case errors.Is(err, os.ErrDeadlineExceeded):
+		return ctx.Err()
 	case errors.Is(err, io.EOF) && sendErr == nil:
 		return nil
 	case errors.Is(err, io.EOF), errors.Is(err, unix.ECONNRESET):

@@ -176,8 +176,10 @@ func TestCredential(t *testing.T) {
 func TestSetUpFailureNamesTheCause(t *testing.T) {
 	for want, c := range map[string]Command{
 		`working directory "/no/such": no such file`: {Args: []string{"true"}, Dir: "/no/such"},
-		"NUL byte":   {Args: []string{"true", "a\x00b"}},
-		"no command": {},
+		"NUL byte":                 {Args: []string{"true", "a\x00b"}},
+		"no command":               {},
+		"-1 is not a user":         {Args: []string{"true"}, Credential: &Credential{UID: -1}},
+		"4294967296 is not a user": {Args: []string{"true"}, Credential: &Credential{UID: 1 << 32}},
 	} {
 		if _, err := newOwner(t).Start(c); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("got %v, want %q", err, want)

@@ -28,24 +28,36 @@ func Identify(file *os.File) (Group, error) {
 		return Group{}, err
 	}
 	defer leader.Close()
-	return identify(leader)
-}
-
-func identify(leader *pidfd.Handle) (Group, error) {
 	pid, err := pidOf(leader)
 	if err != nil {
 		return Group{}, err
 	}
+	return identify(leader, pid)
+}
+
+// identify describes the leader, if pid is its number.
+func identify(leader *pidfd.Handle, pid int) (Group, error) {
+	group, readErr := describe(leader, pid)
+	// A process keeps its number for life, so the number was the leader's
+	// throughout if it is now.
+	now, err := pidOf(leader)
+	if err != nil {
+		return Group{}, err
+	}
+	if now != pid {
+		return Group{}, fmt.Errorf("%w: its leader is process %d, not %d", ErrNotOwned, now, pid)
+	}
+	return group, readErr
+}
+
+// describe is what /proc says of a number, which may be anyone's.
+func describe(leader *pidfd.Handle, pid int) (Group, error) {
 	stat, err := proc.ReadStat(pid)
 	if err != nil {
 		return Group{}, err
 	}
 	uid, err := proc.UID(pid)
 	if err != nil {
-		return Group{}, err
-	}
-	// The number was the leader's throughout if it still is.
-	if _, err := pidOf(leader); err != nil {
 		return Group{}, err
 	}
 	if stat.PGID != pid || stat.SID != pid {

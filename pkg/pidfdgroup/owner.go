@@ -51,8 +51,8 @@ func (o *Owner) Start(c Command) (Group, error) {
 	if c.Credential != nil {
 		uid = c.Credential.UID
 	}
-	group, err := identify(g.leader)
-	if err == nil && (group.PID != g.pid || group.Parent != os.Getpid() || group.UID != uid) {
+	group, err := describe(g.leader, g.pid)
+	if err == nil && (group.Parent != os.Getpid() || group.UID != uid) {
 		err = fmt.Errorf("%w: /proc does not describe the gate %d", ErrNotOwned, g.pid)
 	}
 	if err == nil {
@@ -81,7 +81,7 @@ func (o *Owner) Adopt(group Group, file *os.File) error {
 
 // own reads the identity again, makes a real probe, and records the entry.
 func (o *Owner) own(group Group, e *entry) error {
-	seen, err := identify(e.leader)
+	seen, err := identify(e.leader, group.PID)
 	if err != nil {
 		return err
 	}

@@ -63,15 +63,20 @@ func pin[T any](s *script, value *T) uintptr {
 	return uintptr(unsafe.Pointer(value))
 }
 
-func (s *script) cString(text string) uintptr {
-	return pin(s, &append([]byte(text), 0)[0])
-}
+func (s *script) cString(text string) uintptr { return s.cStrings([]string{text})[0] }
 
-// cStrings returns a list of C strings that ends in a null pointer.
+// cStrings returns a list of C strings that ends in a null pointer. They share
+// one allocation, since each new page costs a fault now and a copy at the fork.
 func (s *script) cStrings(texts []string) []uintptr {
-	list := make([]uintptr, len(texts)+1)
+	size := 1
+	for _, text := range texts {
+		size += len(text) + 1
+	}
+	block, list := make([]byte, size), make([]uintptr, len(texts)+1)
+	start, offset := pin(s, &block[0]), 0
 	for i, text := range texts {
-		list[i] = s.cString(text)
+		list[i] = start + uintptr(offset)
+		offset += copy(block[offset:], text) + 1
 	}
 	return list
 }
@@ -80,13 +85,20 @@ func (c *Command) check() error {
 	if len(c.Args) == 0 {
 		return errors.New("no command")
 	}
-	for _, text := range slices.Concat(c.Args, c.Env, []string{c.Path, c.Dir}) {
-		if strings.ContainsRune(text, 0) {
-			return errors.New("an argument, variable or path contains a NUL byte")
+	hasNUL := func(text string) bool { return strings.IndexByte(text, 0) >= 0 }
+	if slices.ContainsFunc(c.Args, hasNUL) || slices.ContainsFunc(c.Env, hasNUL) || hasNUL(c.Path) || hasNUL(c.Dir) {
+		return errors.New("an argument, variable or path contains a NUL byte")
+	}
+	// The kernel takes 32 bits, and reads -1 as "leave it as it is".
+	if user := c.Credential; user != nil {
+		for _, id := range append([]int{user.UID, user.GID}, user.Groups...) {
+			if id < 0 || id >= math.MaxUint32 {
+				return fmt.Errorf("%d is not a user or group id", id)
+			}
 		}
 	}
 	for fd, file := range c.Files {
-		if fd < 0 || int(file.Fd()) < 0 {
+		if fd < 0 || fd >= math.MaxInt32 || int(file.Fd()) < 0 {
 			return fmt.Errorf("descriptor %d is not an open file", fd)
 		}
 	}
@@ -98,6 +110,7 @@ func (c *Command) check() error {
 // forks an anchor that waits on that pipe. The caller unpins.
 func newScript(c *Command, socket, procs, anchor int) *script {
 	s := &script{timeout: unix.NsecToTimespec(GateTimeout.Nanoseconds()), blocked: c.Signals.Blocked}
+	s.steps = make([]step, 0, lastSignal+16+2*len(c.Files))
 	s.socket = uintptr(s.moveSocket(c, socket, procs, anchor))
 	s.add("start a session", unix.SYS_SETSID)
 	if c.Terminal != nil {
@@ -116,12 +129,11 @@ func newScript(c *Command, socket, procs, anchor int) *script {
 		s.setCredential(c.Credential)
 	}
 	if c.Dir != "" {
-		s.add(fmt.Sprintf("enter the working directory %q", c.Dir), unix.SYS_CHDIR, s.cString(c.Dir))
+		s.add("enter the working directory "+strconv.Quote(c.Dir), unix.SYS_CHDIR, s.cString(c.Dir))
 	}
 
-	for _, path := range c.candidates() {
-		s.programs = append(s.programs, s.cString(path))
-	}
+	paths := c.candidates()
+	s.programs = s.cStrings(paths)[:len(paths)]
 	s.searching = !strings.Contains(c.program(), "/")
 	argv := s.cStrings(c.Args)
 	s.argv, s.envp = pin(s, &argv[0]), pin(s, &s.cStrings(c.Env)[0])
@@ -212,7 +224,7 @@ func (s *script) setLimits(c *Command) {
 		s.add(fmt.Sprintf("set the nice value %d", *c.Nice), unix.SYS_SETPRIORITY, unix.PRIO_PROCESS, 0, uintptr(*c.Nice))
 	}
 	for resource, limit := range c.Rlimits {
-		s.add(fmt.Sprintf("set resource limit %d to %d", resource, limit.Cur),
+		s.add("set resource limit "+strconv.Itoa(resource)+" to "+strconv.FormatUint(limit.Cur, 10),
 			unix.SYS_PRLIMIT64, 0, uintptr(resource), pin(s, &limit), 0)
 	}
 }
