@@ -65,7 +65,7 @@ func (l *launch) run() error {
 	}
 	switch {
 	case l.dryRun:
-		return l.describe()
+		return l.printPlan()
 	case l.detach:
 		return l.runDetached()
 	}

@@ -17,9 +17,6 @@ import (
 	"github.com/cgrun/cgrun/pkg/report"
 )
 
-// statusNotClean is the status of an operation that left something behind.
-const statusNotClean = 123
-
 func operationCommands() []*cobra.Command {
 	return []*cobra.Command{
 		newListCommand(), newInspectCommand(), newStopCommand(), newKillCommand(), newFreezeCommand(), newThawCommand(),

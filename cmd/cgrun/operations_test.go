@@ -63,7 +63,7 @@ func TestALogIsEscapedWhereverItsWritesAreSplit(t *testing.T) {
 		for chunk := range slices.Chunk([]byte(raw), size) {
 			_, _ = e.Write(chunk)
 		}
-		if _ = e.flush(len(e.pending)); got.String() != want {
+		if _ = e.Close(); got.String() != want {
 			t.Errorf("in writes of %d: got %q, want %q", size, got.String(), want)
 		}
 	}

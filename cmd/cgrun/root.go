@@ -16,8 +16,9 @@ import (
 
 // The exit statuses that the command line chooses itself.
 const (
-	statusLimit   = 124
-	statusRefused = 125
+	statusNotClean = 123
+	statusLimit    = 124
+	statusRefused  = 125
 )
 
 // exitStatus ends cgrun with this status and no further message.

@@ -12,9 +12,9 @@ import (
 	"github.com/cgrun/cgrun/pkg/runner"
 )
 
-// followTerminal makes the run and cgrun one job of the user's shell. Call stop
+// followTerminal makes the run and cgrun one job of the user's shell. Call end
 // when the run is over. It drops errors: they mean that the run has just ended.
-func followTerminal(p *runner.Process) (stop func()) {
+func followTerminal(p *runner.Process) (end func()) {
 	resized, suspended, continued := make(chan os.Signal, 1), make(chan os.Signal, 1), make(chan os.Signal, 1)
 	signal.Notify(resized, syscall.SIGWINCH)
 	signal.Notify(continued, syscall.SIGCONT)

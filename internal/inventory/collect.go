@@ -164,10 +164,7 @@ func (r Run) stopIfUnclaimed(ctx context.Context) (*Evidence, error) {
 		return nil, err
 	}
 	defer c.Close()
-	if err := checkOutside(r, c); err != nil {
-		return nil, err
-	}
-	release, first, err := claim(c)
+	release, first, err := r.claim(c)
 	if err != nil {
 		return nil, err
 	}

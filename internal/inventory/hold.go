@@ -29,7 +29,11 @@ func held(c *scope.Cgroup) bool {
 }
 
 // claim elects one of several callers to signal a scope and record its end.
-func claim(c *scope.Cgroup) (release func(), first bool, err error) {
+// A caller inside the scope is refused.
+func (r Run) claim(c *scope.Cgroup) (release func(), first bool, err error) {
+	if err := checkOutside(r, c); err != nil {
+		return nil, false, err
+	}
 	fd, err := openKill(c)
 	if vanished(err) {
 		return func() {}, false, nil

@@ -12,7 +12,6 @@ import (
 
 	"github.com/cgrun/cgrun/internal/history"
 	"github.com/cgrun/cgrun/internal/journal"
-	"github.com/cgrun/cgrun/internal/proc"
 	"github.com/cgrun/cgrun/internal/units"
 	"github.com/cgrun/cgrun/pkg/report"
 	"github.com/cgrun/cgrun/pkg/scope"
@@ -23,43 +22,7 @@ const (
 	// settleWait is how long a controller or systemd is given to remove a scope
 	// that has emptied.
 	settleWait = 2 * time.Second
-	// maxNamed bounds the processes that a piece of evidence names.
-	maxNamed = 32
 )
-
-// Evidence is what Stop found.
-type Evidence struct {
-	ID string `json:"id"`
-	// Cgroup is the caller's own last reading of the scope.
-	Cgroup report.Cgroup `json:"cgroup"`
-	// Killed names processes that Stop itself had to end.
-	Killed      []report.Process `json:"killed,omitempty"`
-	KilledTotal int              `json:"killed_total"`
-	// Survivors names processes that are still in the scope.
-	Survivors      []report.Process `json:"survivors,omitempty"`
-	SurvivorsTotal int              `json:"survivors_total"`
-	// Report is the run's own, with every layer's evidence. It is nil for an
-	// abandoned or foreign scope, and for a run that keeps no record.
-	Report *report.Report `json:"report,omitempty"`
-	// Warnings are steps that failed. Cgroup says whether that mattered.
-	Warnings []string `json:"warnings,omitempty"`
-}
-
-func (r Run) newEvidence() *Evidence {
-	return &Evidence{ID: r.ID, Cgroup: report.Cgroup{Backend: r.Backend, Unit: r.Unit, Path: r.Cgroup}}
-}
-
-// Clean says that the scope is empty, and that the run's own verdict, if there
-// is one, is clean.
-func (e *Evidence) Clean() bool {
-	return e.Cgroup.State == report.Empty && (e.Report == nil || e.Report.Cleanup == nil || e.Report.Cleanup.Verdict == report.Clean)
-}
-
-func (e *Evidence) note(err error) {
-	if err != nil {
-		e.Warnings = append(e.Warnings, err.Error())
-	}
-}
 
 // Grace is the time that the run asked for between its stop signal and SIGKILL.
 func (r Run) Grace() time.Duration {
@@ -87,10 +50,7 @@ func (r Run) Stop(ctx context.Context, grace time.Duration) (*Evidence, error) {
 		r.askSupervisor(ctx, c, grace, e)
 		return e, nil
 	}
-	if err := checkOutside(r, c); err != nil {
-		return nil, err
-	}
-	release, first, err := claim(c)
+	release, first, err := r.claim(c)
 	if err != nil {
 		return nil, err
 	}
@@ -103,11 +63,11 @@ func (r Run) Stop(ctx context.Context, grace time.Duration) (*Evidence, error) {
 func (r Run) askSupervisor(ctx context.Context, c *scope.Cgroup, grace time.Duration, e *Evidence) {
 	if supervisor, err := c.Child(supervisorName); err == nil {
 		if frozen, _ := supervisor.Frozen(); frozen {
-			e.note(c.Thaw())
+			e.warn(c.Thaw())
 		}
 		pids, _ := supervisor.PIDs()
 		_, err := supervisor.Signal(pids, syscall.SIGTERM, syscall.SIGCONT)
-		e.note(errors.Join(err, supervisor.Close()))
+		e.warn(errors.Join(err, supervisor.Close()))
 	}
 	// The supervisor sends its own SIGKILL when its own grace is over.
 	if grace >= r.Grace() {
@@ -115,11 +75,11 @@ func (r Run) askSupervisor(ctx context.Context, c *scope.Cgroup, grace time.Dura
 	}
 	if waitEmpty(ctx, c, grace) != nil {
 		if err := r.Send(ctx, syscall.SIGKILL); !errors.Is(err, ErrEnded) {
-			e.note(err)
+			e.warn(err)
 		}
 		if waitEmpty(ctx, c, killWait) != nil {
-			e.note(errors.New("the supervisor did not end the run, so the whole scope was killed"))
-			e.note(kill(ctx, c))
+			e.warn(errors.New("the supervisor did not end the run, so the whole scope was killed"))
+			e.warn(kill(ctx, c))
 		}
 	}
 	e.observe(c)
@@ -144,10 +104,10 @@ func (r Run) tearDown(ctx context.Context, c *scope.Cgroup, grace time.Duration,
 		_ = c.Freeze(freezing)
 		cancel()
 		pids, err := c.PIDs()
-		e.note(err)
-		e.Killed, e.KilledTotal = name(pids, stopSignal), len(pids)
+		e.warn(err)
+		e.Killed, e.KilledTotal = nameProcesses(pids, stopSignal), len(pids)
 		_, err = c.Signal(pids, stopSignal, syscall.SIGCONT)
-		e.note(errors.Join(err, c.Thaw()))
+		e.warn(errors.Join(err, c.Thaw()))
 	}
 	if waitEmpty(ctx, c, grace) != nil {
 		deaf, _ := c.PIDs()
@@ -156,11 +116,11 @@ func (r Run) tearDown(ctx context.Context, c *scope.Cgroup, grace time.Duration,
 				e.Killed[i].Signal = units.SignalName(syscall.SIGKILL)
 			}
 		}
-		e.note(kill(ctx, c))
+		e.warn(kill(ctx, c))
 	}
 	e.observe(c)
 	if first && !r.Foreign {
-		e.note(r.recordAbandoned(e, usage))
+		e.warn(r.recordAbandoned(e, usage))
 	}
 	patience := time.Duration(0)
 	if r.Backend != string(scope.Direct) {
@@ -188,35 +148,11 @@ func payloadUsage(c *scope.Cgroup) report.Usage {
 	return payload.Usage()
 }
 
-func name(pids []int, sig syscall.Signal) (named []report.Process) {
-	for i, line := range proc.Commands(pids[:min(len(pids), maxNamed)], commandWait) {
-		p := report.Process{PID: pids[i], Command: line}
-		if sig != 0 {
-			p.Signal = units.SignalName(sig)
-		}
-		named = append(named, p)
-	}
-	return named
-}
-
-func (e *Evidence) observe(c *scope.Cgroup) {
-	switch populated, err := c.Populated(); {
-	case err != nil:
-		e.Cgroup.Layer = report.Layer{State: report.Unknown, Error: err.Error()}
-	case populated:
-		e.Cgroup.State = report.Populated
-		pids, _ := c.PIDs()
-		e.Survivors, e.SurvivorsTotal = name(pids, 0), len(pids)
-	default:
-		e.Cgroup.State = report.Empty
-	}
-}
-
 // remove clears an empty scope away, once its controller or systemd has had
 // time to.
 func (r Run) remove(ctx context.Context, c *scope.Cgroup, patience time.Duration, e *Evidence) {
 	if e.Cgroup.State == report.Empty && !r.awaitRemoval(ctx, patience) {
-		e.note(c.Remove())
+		e.warn(c.Remove())
 	}
 }
 

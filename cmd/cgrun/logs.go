@@ -2,7 +2,6 @@ package main
 
 import (
 	"cmp"
-	"errors"
 	"io"
 	"os"
 	"strings"
@@ -11,39 +10,8 @@ import (
 	"github.com/spf13/cobra"
 	"golang.org/x/term"
 
-	"github.com/cgrun/cgrun/internal/inventory"
 	"github.com/cgrun/cgrun/internal/text"
 )
-
-func newWaitCommand() *cobra.Command {
-	var asJSON bool
-	cmd := naming(false, &cobra.Command{
-		Use:     "wait RUN",
-		Short:   "Wait for a run to end, and exit as it would have",
-		Example: "  id=$(cgrun --detach -- make)\n  cgrun wait $id",
-		RunE: func(cmd *cobra.Command, names []string) error {
-			r, err := hostInventory("").Find(names[0])
-			if err != nil {
-				return err
-			}
-			record, err := r.Wait(cmd.Context())
-			if errors.Is(err, inventory.ErrAbandoned) {
-				complain(err.Error())
-				return exitStatus(statusNotClean)
-			}
-			if err != nil {
-				return err
-			}
-			if asJSON {
-				err = printJSON(os.Stdout, record)
-			}
-			say(noticeWait, notices(record)...)
-			return cmp.Or[error](err, exitStatus(record.ExitStatus()))
-		},
-	})
-	cmd.Flags().BoolVar(&asJSON, "json", false, "print the run's report")
-	return cmd
-}
 
 func newLogsCommand() *cobra.Command {
 	var follow bool
@@ -64,7 +32,7 @@ the exact bytes.`,
 				return r.Log(cmd.Context(), os.Stdout, follow)
 			}
 			safe := &escaper{to: os.Stdout}
-			return cmp.Or(r.Log(cmd.Context(), safe, follow), safe.flush(len(safe.pending)))
+			return cmp.Or(r.Log(cmd.Context(), safe, follow), safe.Close())
 		},
 	})
 	cmd.Flags().BoolVarP(&follow, "follow", "f", false, "go on printing until the run ends")
@@ -89,6 +57,9 @@ func (e *escaper) Write(p []byte) (int, error) {
 	}
 	return len(p), e.flush(whole)
 }
+
+// Close writes what is still pending.
+func (e *escaper) Close() error { return e.flush(len(e.pending)) }
 
 func (e *escaper) flush(n int) error {
 	var safe strings.Builder

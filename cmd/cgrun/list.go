@@ -15,6 +15,7 @@ import (
 	"github.com/cgrun/cgrun/internal/inventory"
 	"github.com/cgrun/cgrun/internal/text"
 	"github.com/cgrun/cgrun/internal/units"
+	"github.com/cgrun/cgrun/pkg/report"
 )
 
 // longestUnit is the most that systemd allows in a name.
@@ -185,9 +186,9 @@ func wholeSeconds(d time.Duration) string { return units.RoughDuration(d.Truncat
 
 func outcomeOf(r inventory.Run) string {
 	switch {
-	case r.Outcome == "exited" && r.ExitCode != nil:
+	case r.Outcome == report.Exited && r.ExitCode != nil:
 		return "exited " + strconv.Itoa(*r.ExitCode)
-	case r.Outcome == "signaled":
+	case r.Outcome == report.Signaled:
 		return "signaled " + strings.TrimPrefix(r.Signal, "SIG")
 	}
 	return string(r.Outcome)

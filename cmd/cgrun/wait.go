@@ -1,0 +1,41 @@
+package main
+
+import (
+	"cmp"
+	"errors"
+	"os"
+
+	"github.com/spf13/cobra"
+
+	"github.com/cgrun/cgrun/internal/inventory"
+)
+
+func newWaitCommand() *cobra.Command {
+	var asJSON bool
+	cmd := naming(false, &cobra.Command{
+		Use:     "wait RUN",
+		Short:   "Wait for a run to end, and exit as it would have",
+		Example: "  id=$(cgrun --detach -- make)\n  cgrun wait $id",
+		RunE: func(cmd *cobra.Command, names []string) error {
+			r, err := hostInventory("").Find(names[0])
+			if err != nil {
+				return err
+			}
+			record, err := r.Wait(cmd.Context())
+			if errors.Is(err, inventory.ErrAbandoned) {
+				complain(err.Error())
+				return exitStatus(statusNotClean)
+			}
+			if err != nil {
+				return err
+			}
+			if asJSON {
+				err = printJSON(os.Stdout, record)
+			}
+			say(noticeWait, notices(record)...)
+			return cmp.Or[error](err, exitStatus(record.ExitStatus()))
+		},
+	})
+	cmd.Flags().BoolVar(&asJSON, "json", false, "print the run's report")
+	return cmd
+}
