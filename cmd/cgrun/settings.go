@@ -94,6 +94,8 @@ func (l *launch) readEntry(entry profile.Setting, file string) ([]setting, error
 		return nil, fmt.Errorf("%s is a flag only, not a key", entry.Key)
 	case entry.List && !s.option.repeat:
 		return nil, fmt.Errorf("%s takes one value, not an array or a table", entry.Key)
+	case entry.Table:
+		return nil, nil
 	case len(entry.Values) == 0:
 		s.empties = true
 		return []setting{s}, nil

@@ -40,7 +40,7 @@ func (p *Profile) parse(text []byte) error {
 		case node.Kind == unstable.KeyValue:
 			err = w.add(slices.Concat(table, path), source, node.Value())
 		case node.Kind == unstable.Table:
-			table = path
+			table, err = path, w.addTable(path, source)
 		default:
 			err = fmt.Errorf("%s: no setting takes a [[%s]] table", source, strings.Join(path, "."))
 		}
@@ -115,6 +115,9 @@ func (w *walker) key(node *unstable.Node) (path []string, source string, err err
 
 func (w *walker) add(path []string, source string, value *unstable.Node) error {
 	if value.Kind == unstable.InlineTable {
+		if err := w.addTable(path, source); err != nil {
+			return err
+		}
 		for entries := value.Children(); entries.Next(); {
 			inner, source, err := w.key(entries.Node())
 			if err == nil {
@@ -126,30 +129,50 @@ func (w *walker) add(path []string, source string, value *unstable.Node) error {
 		}
 		return nil
 	}
-	s := Setting{Source: source}
-	if len(path) > 1 && path[0] == terminalTable {
-		path, s.Terminal = path[1:], true
-	}
-	s.Key, s.List = path[0], value.Kind == unstable.Array || len(path) > 1
+	s, entry := newSetting(path, source)
+	s.List = value.Kind == unstable.Array || len(entry) > 0
 	var err error
 	if s.Values, err = values(value, true); err != nil {
 		return fmt.Errorf("%s: %s: %w", source, s.Key, err)
 	}
-	if len(path) > 1 {
+	if len(entry) > 0 {
 		// An entry's empty array is its empty value, not the whole key's.
 		if len(s.Values) == 0 {
 			s.Values = []string{""}
 		}
 		for i, v := range s.Values {
-			s.Values[i] = strings.Join(path[1:], ".") + "=" + v
+			s.Values[i] = strings.Join(entry, ".") + "=" + v
 		}
 	}
-	switch {
+	return w.keep(s, len(entry) > 0)
+}
+
+// addTable notes a table's own key, which must be known even if it is empty.
+func (w *walker) addTable(path []string, source string) error {
+	if len(path) == 1 && path[0] == terminalTable {
+		return nil
+	}
+	s, _ := newSetting(path, source)
+	s.List, s.Table = true, true
+	return w.keep(s, true)
+}
+
+// newSetting splits a dotted key into the setting's, and the entry's within it.
+func newSetting(path []string, source string) (s Setting, entry []string) {
+	if len(path) > 1 && path[0] == terminalTable {
+		path, s.Terminal = path[1:], true
+	}
+	s.Key, s.Source = path[0], source
+	return s, path[1:]
+}
+
+func (w *walker) keep(s Setting, inTable bool) error {
+	switch source := s.Source; {
 	case s.Key != baseKey:
 		w.profile.Settings = append(w.profile.Settings, s)
 	case s.Terminal:
 		return fmt.Errorf("%s: %s cannot be in [%s]", source, baseKey, terminalTable)
-	case len(path) > 1:
+	case inTable:
 		return fmt.Errorf("%s: %s takes names, not a table: each profile is a file of its own", source, baseKey)
 	default:
 		w.profile.bases = append(w.profile.bases, s)

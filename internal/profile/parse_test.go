@@ -2,6 +2,7 @@ package profile
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 	"testing"
 
@@ -13,7 +14,9 @@ func show(settings []Setting) string {
 	var lines []string
 	for _, s := range settings {
 		line := fmt.Sprintf("%s %s=%q", s.Source, s.Key, s.Values)
-		if s.List {
+		if s.Table {
+			line += " table"
+		} else if s.List {
 			line += " list"
 		}
 		if s.Terminal {
@@ -59,10 +62,13 @@ f:6 cpus=["10.5"]
 f:7 scratch=["true"]
 f:8 env-allow=[] list
 f:9 sidecar=["[\"redis-server\",\"--port\",\"7000\"]" "[\"db\"]"] list
+f:13 label=[] table
 f:13 label=["team=a"] list
 f:13 label=["app.kubernetes=b"] list
 f:14 tty=["always"] terminal
+f:16 setenv=[] table
 f:17 setenv=["CI=1"] list
+f:19 label=[] table terminal
 f:20 label=["where=desk"] list terminal`
 	if got := show(p.Settings); got != want || p.Description != "For tests." {
 		t.Errorf("got %q and\n%s\nwant\n%s", p.Description, got, want)
@@ -96,7 +102,7 @@ func TestParseErrors(t *testing.T) {
 }
 
 func FuzzParse(f *testing.F) {
-	for _, seed := range []string{sample, "", "a = 30s", "a.b.c = {d = {e = [1]}}", "[terminal]\n'' = 1979-05-27", "a = \"\xff\""} {
+	for _, seed := range []string{sample, "", "a = 30s", "[a]", "a = {}", "a.b.c = {d = {e = [1]}}", "[terminal]\n'' = 1979-05-27", "a = \"\xff\""} {
 		f.Add([]byte(seed))
 	}
 	f.Fuzz(func(t *testing.T, text []byte) {
@@ -107,8 +113,16 @@ func FuzzParse(f *testing.F) {
 			}
 			return
 		}
+		var keys map[string]any
 		if err := toml.Unmarshal(text, &struct{}{}); err != nil {
 			t.Errorf("accepted what is not TOML: %v", err)
+		}
+		_ = toml.Unmarshal(text, &keys) // It also fails for a number or a date out of range.
+		for key := range keys {
+			named := func(s Setting) bool { return s.Key == key }
+			if key != terminalTable && !slices.ContainsFunc(slices.Concat(p.Settings, p.bases), named) {
+				t.Errorf("the key %q is passed over", key)
+			}
 		}
 		for _, s := range p.Settings {
 			if !s.List && len(s.Values) != 1 {

@@ -40,6 +40,8 @@ type Setting struct {
 	Values []string
 	// List means that the file has an array or a table here.
 	List bool
+	// Table means that this only opens a table, and has no values.
+	Table bool
 	// Terminal means that the key is in the [terminal] table, which applies on
 	// top of the rest of its file when the run is on a terminal.
 	Terminal bool
