@@ -5,16 +5,16 @@ import (
 	"fmt"
 	"os"
 
-	"github.com/spf13/cobra"
-
 	"github.com/cgrun/cgrun/internal/textfile"
 )
+
+const resourcesOption = "resources"
 
 func (l *launch) ceilingOptions() []option {
 	ceiling := func(name, arg, help string, words ...string) option {
 		return option{name: name, arg: arg, help: help,
 			set:      func(value string) error { return l.spec.Scope.Limits.Set(name, value) },
-			complete: cobra.FixedCompletions(words, cobra.ShellCompDirectiveNoFileComp),
+			complete: completeWords(words...),
 		}
 	}
 	return []option{
@@ -25,7 +25,7 @@ func (l *launch) ceilingOptions() []option {
 		ceiling("cpuset", "LIST", "the processors that it may use, such as 0-3,8"),
 		ceiling("pids", "N", "the most processes and threads"),
 		ceiling("oom", "kill|continue", "whether one OOM kill ends the whole run, as it does by default", "kill", "continue"),
-		{name: "resources", arg: "FILE", help: "limits as an OCI LinuxResources document, under the flags above",
+		{name: resourcesOption, arg: "FILE", help: "limits as an OCI LinuxResources document, under the flags above",
 			set: l.readResources, resolve: textfile.Beside, early: true},
 	}
 }

@@ -5,7 +5,9 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"io"
+	"io/fs"
 	"os"
 	"os/signal"
 	"syscall"
@@ -37,6 +39,9 @@ func (l *launch) runDetached() error {
 	if detach.IsController() {
 		return l.controlDetached()
 	}
+	if err := l.checkRereadable(); err != nil {
+		return l.refuse(err)
+	}
 	for fd := range l.spec.Files {
 		_, _ = unix.FcntlInt(uintptr(fd), unix.F_SETFD, 0) // The controller inherits them in turn.
 	}
@@ -46,6 +51,20 @@ func (l *launch) runDetached() error {
 	}
 	_, err = os.Stdout.Write(output)
 	return cmp.Or[error](err, exitStatus(status))
+}
+
+// checkRereadable refuses settings that the launcher took from a pipe, which
+// the controller would find empty.
+func (l *launch) checkRereadable() error {
+	for _, s := range l.applied {
+		if s.option.name != profileOption && s.option.name != resourcesOption {
+			continue
+		}
+		if info, err := os.Stat(s.value); err == nil && info.Mode().Type() == fs.ModeNamedPipe {
+			return s.blame(fmt.Errorf("%s can be read only once, so give --detach as a flag", s.value))
+		}
+	}
+	return nil
 }
 
 func (l *launch) controlDetached() error {

@@ -53,7 +53,7 @@ func (l *launch) timeOptions() []option {
 	s := &l.spec
 	stopSignal := parsed("signal", "SIGNAL", "what asks processes to stop", &s.StopSignal, units.ParseSignal)
 	stopSignal.canonical = respell(units.ParseSignal, units.SignalName)
-	stopSignal.complete = cobra.FixedCompletions([]string{"TERM", "INT", "HUP", "QUIT", "KILL", "USR1", "USR2"}, cobra.ShellCompDirectiveNoFileComp)
+	stopSignal.complete = completeSignals()
 	return []option{
 		duration("timeout", "stop the run after this long; 0 is never", &s.Timeout, limit),
 		duration("outer-timeout", "return by then, using force in the last second (default: the timeout, the waits below and 2s)", &s.OuterTimeout, limit),
@@ -126,7 +126,7 @@ func (l *launch) placementOptions() []option {
 		{name: "property", short: "p", arg: "NAME=VALUE", help: "a unit property, as systemd spells it", repeat: true, set: l.setProperty},
 		{name: "label", arg: "KEY=VALUE", help: `a label for the report and for "cgrun list"`, repeat: true, set: l.addLabel},
 		{name: "allow-missing", arg: "groups,cgroup", help: "run even if the host lacks this layer of evidence", repeat: true, set: l.allowMissing,
-			complete: cobra.FixedCompletions([]string{"groups", "cgroup"}, cobra.ShellCompDirectiveNoFileComp)},
+			complete: completeWords("groups", "cgroup")},
 	}
 }
 

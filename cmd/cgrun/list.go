@@ -77,12 +77,16 @@ func (l *listing) run() error {
 	}
 }
 
+func stateNames() []string {
+	return []string{"running", "stopping", "frozen", "abandoned", "finished", "empty", "failed"}
+}
+
 func (l *listing) complete() error {
 	if l.interval.value < 100*time.Millisecond {
 		return fmt.Errorf("--interval: %s is less than 100ms", &l.interval)
 	}
 	for _, state := range l.states {
-		if err := oneOf(state, "running", "stopping", "frozen", "abandoned", "finished", "empty", "failed"); err != nil {
+		if err := oneOf(state, stateNames()...); err != nil {
 			return fmt.Errorf("--state: %w", err)
 		}
 		switch inventory.State(state) {

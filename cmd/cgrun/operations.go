@@ -11,17 +11,20 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/cgrun/cgrun/internal/inventory"
-	"github.com/cgrun/cgrun/internal/runid"
 	"github.com/cgrun/cgrun/internal/text"
 	"github.com/cgrun/cgrun/internal/units"
 	"github.com/cgrun/cgrun/pkg/report"
 )
 
 func operationCommands() []*cobra.Command {
-	return []*cobra.Command{
+	commands := []*cobra.Command{
 		newListCommand(), newInspectCommand(), newStopCommand(), newKillCommand(), newFreezeCommand(), newThawCommand(),
 		newGCCommand(), newWaitCommand(), newLogsCommand(), newDoctorCommand(), newMetricsCommand(),
 	}
+	for _, cmd := range commands {
+		completeValues(cmd)
+	}
+	return commands
 }
 
 // hostInventory searches under a cgroup directory, or everywhere.
@@ -52,16 +55,7 @@ func naming(several bool, cmd *cobra.Command) *cobra.Command {
 		}
 		return nil
 	}
-	cmd.ValidArgsFunction = func(_ *cobra.Command, _ []string, typed string) ([]cobra.Completion, cobra.ShellCompDirective) {
-		runs, _ := inventory.Inventory{History: report.DefaultHistory()}.List(inventory.Include{Finished: !several})
-		var ids []cobra.Completion
-		for _, r := range runs {
-			if strings.HasPrefix(r.ID, typed) && runid.Check(r.ID) == nil {
-				ids = append(ids, cobra.CompletionWithDesc(r.ID, fit(string(r.State)+": "+commandOf(r), 60)))
-			}
-		}
-		return ids, cobra.ShellCompDirectiveNoFileComp
-	}
+	cmd.ValidArgsFunction = completeRuns(several)
 	return cmd
 }
 

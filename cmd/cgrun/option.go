@@ -126,7 +126,7 @@ func choice(name, help string, field *string, words ...string) option {
 	o := parsed(name, strings.Join(words, "|"), help, field, func(value string) (string, error) {
 		return value, oneOf(value, words...)
 	})
-	o.complete = cobra.FixedCompletions(words, cobra.ShellCompDirectiveNoFileComp)
+	o.complete = completeWords(words...)
 	return o
 }
 

@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"os"
 	"slices"
-	"strings"
 	"text/tabwriter"
 
 	"github.com/spf13/cobra"
@@ -93,19 +92,4 @@ func formatProfile(settings []setting) string {
 		return formatEntries(plain)
 	}
 	return formatEntries(plain) + "\n[terminal]\n" + formatEntries(merge(terminal))
-}
-
-func completeProfiles(_ *cobra.Command, _ []string, typed string) ([]cobra.Completion, cobra.ShellCompDirective) {
-	// One damaged profile does not hide the others.
-	profiles, _ := profile.DefaultStore().List()
-	var names []cobra.Completion
-	for _, p := range profiles {
-		if strings.HasPrefix(p.Name, typed) {
-			names = append(names, cobra.CompletionWithDesc(text.Line(p.Name), text.Line(p.Description)))
-		}
-	}
-	if len(names) == 0 {
-		return []cobra.Completion{"toml"}, cobra.ShellCompDirectiveFilterFileExt
-	}
-	return names, cobra.ShellCompDirectiveNoFileComp
 }

@@ -1,0 +1,75 @@
+package main
+
+import (
+	"slices"
+	"strings"
+
+	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
+
+	"github.com/cgrun/cgrun/internal/inventory"
+	"github.com/cgrun/cgrun/internal/profile"
+	"github.com/cgrun/cgrun/internal/runid"
+	"github.com/cgrun/cgrun/internal/text"
+	"github.com/cgrun/cgrun/pkg/report"
+)
+
+// completeWords offers these words, and no files.
+func completeWords(words ...string) cobra.CompletionFunc {
+	return cobra.FixedCompletions(words, cobra.ShellCompDirectiveNoFileComp)
+}
+
+func completeSignals() cobra.CompletionFunc {
+	return completeWords("TERM", "INT", "HUP", "QUIT", "KILL", "USR1", "USR2")
+}
+
+// completeValues completes each flag of an operation by what its help calls
+// the value.
+func completeValues(cmd *cobra.Command) {
+	cmd.Flags().VisitAll(func(flag *pflag.Flag) {
+		complete := completeWords()
+		switch value, _ := pflag.UnquoteUsage(flag); value {
+		case "", "FILE", "DIR":
+			return
+		case "SIGNAL":
+			complete = completeSignals()
+		case "STATE":
+			complete = completeWords(stateNames()...)
+		}
+		// It fails only for a flag that is missing or registered twice.
+		_ = cmd.RegisterFlagCompletionFunc(flag.Name, complete)
+	})
+}
+
+// completeRuns offers ids. The operations that take several act only on runs
+// that have not finished.
+func completeRuns(several bool) cobra.CompletionFunc {
+	return func(_ *cobra.Command, named []string, typed string) ([]cobra.Completion, cobra.ShellCompDirective) {
+		if len(named) > 0 && !several {
+			return nil, cobra.ShellCompDirectiveNoFileComp
+		}
+		runs, _ := inventory.Inventory{History: report.DefaultHistory()}.List(inventory.Include{Finished: !several})
+		var ids []cobra.Completion
+		for _, r := range runs {
+			if strings.HasPrefix(r.ID, typed) && runid.Check(r.ID) == nil && !slices.Contains(named, r.ID) {
+				ids = append(ids, cobra.CompletionWithDesc(r.ID, fit(string(r.State)+": "+commandOf(r), 60)))
+			}
+		}
+		return ids, cobra.ShellCompDirectiveNoFileComp
+	}
+}
+
+func completeProfiles(_ *cobra.Command, _ []string, typed string) ([]cobra.Completion, cobra.ShellCompDirective) {
+	// One damaged profile does not hide the others.
+	profiles, _ := profile.DefaultStore().List()
+	var names []cobra.Completion
+	for _, p := range profiles {
+		if strings.HasPrefix(p.Name, typed) {
+			names = append(names, cobra.CompletionWithDesc(text.Line(p.Name), text.Line(p.Description)))
+		}
+	}
+	if len(names) == 0 {
+		return []cobra.Completion{"toml"}, cobra.ShellCompDirectiveFilterFileExt
+	}
+	return names, cobra.ShellCompDirectiveNoFileComp
+}
