@@ -69,11 +69,12 @@ func (g *collection) pruneUnrecordedScratch(spared map[string]bool, before time.
 	if g.Root != "" {
 		return // The runs elsewhere were not looked for.
 	}
-	paths, _ := filepath.Glob(filepath.Join(os.TempDir(), "cgrun-*-*"))
-	for _, path := range paths {
+	entries, _ := os.ReadDir(os.TempDir())
+	for _, entry := range entries {
+		path := filepath.Join(os.TempDir(), entry.Name())
 		var stat unix.Stat_t
 		// Only its name and its mode tell it from somebody's own directory.
-		id, ok := idOfScratch(filepath.Base(path))
+		id, ok := idOfScratch(entry.Name())
 		if !ok || spared[id] || unix.Lstat(path, &stat) != nil || stat.Mode&0o077 != 0 {
 			continue
 		}
