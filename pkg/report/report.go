@@ -1,6 +1,10 @@
 // Package report defines the record of a run: why it ended, what it used, and
 // the evidence that nothing is left.
 //
+// Decode a [Report] with encoding/json, or load one from a [History]. Only a
+// [Cleanup] whose verdict is [Clean] says that nothing is left. Commands, labels
+// and output are other people's text: escape them before showing them.
+//
 // The JSON form is described by configs/report.schema.json. Later releases add
 // fields and never change or drop one. A figure that the host cannot give is
 // absent, never zero; every list is bounded and has its total beside it; and
