@@ -51,6 +51,16 @@ func (s *sandboxFlags) adjusted() bool {
 	return s.git != "" || s.net != "" || len(s.keep) > 0 || !reflect.ValueOf(s.policy).IsZero()
 }
 
+// chosen returns the policy so far, or nil if no option asks for a sandbox.
+func (s *sandboxFlags) chosen() *bwrap.Policy {
+	if !s.on && !s.adjusted() {
+		return nil
+	}
+	policy := s.policy
+	policy.Git, policy.Network = bwrap.GitAccess(s.git), bwrap.Network(s.net)
+	return &policy
+}
+
 func (s *sandboxFlags) hasCommand() bool { return s.policy.Bundle != "" }
 
 // allowed returns the variables to inherit. A bundle has its own.
@@ -58,7 +68,7 @@ func (s *sandboxFlags) allowed(envAllow []string) []string {
 	switch {
 	case s.policy.Bundle != "":
 		return append([]string{}, envAllow...)
-	case !s.on && !s.adjusted():
+	case s.chosen() == nil:
 		return envAllow
 	case envAllow != nil && len(envAllow) == 0:
 		// A profile has asked for an empty environment.
@@ -71,11 +81,9 @@ func (s *sandboxFlags) apply(spec *runner.Spec) error {
 	if s.off && s.adjusted() {
 		return errors.New("--sandbox=false contradicts the other sandbox settings, which would not be enforced")
 	}
-	if !s.on && !s.adjusted() {
+	if spec.Sandbox = s.chosen(); spec.Sandbox == nil {
 		return nil
 	}
-	policy := s.policy
-	policy.Git, policy.Network = bwrap.GitAccess(s.git), bwrap.Network(s.net)
 	kept := map[int]*os.File{}
 	for _, fd := range s.keep {
 		file := spec.Files[fd]
@@ -84,6 +92,6 @@ func (s *sandboxFlags) apply(spec *runner.Spec) error {
 		}
 		kept[fd] = file
 	}
-	spec.Sandbox, spec.Files = &policy, kept
+	spec.Files = kept
 	return nil
 }
