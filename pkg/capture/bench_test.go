@@ -5,6 +5,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/cgrun/cgrun/internal/must"
 	"github.com/cgrun/cgrun/pkg/capture"
 )
 
@@ -23,7 +24,7 @@ func BenchmarkFlood(b *testing.B) {
 				kept += time.Since(start)
 
 				start = time.Now()
-				check(b, exec.CommandContext(b.Context(), "sh", "-c", writer.script+" | cat >/dev/null").Run())
+				must.Do(b, exec.CommandContext(b.Context(), "sh", "-c", writer.script+" | cat >/dev/null").Run())
 				piped += time.Since(start)
 			}
 			b.ReportMetric(float64(kept.Milliseconds())/float64(b.N), "ms/capture")

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"os"
 	"runtime"
+	"slices"
 	"strings"
 	"testing"
 	"unicode/utf8"
@@ -86,6 +87,19 @@ func TestBufferMatchesTheModel(t *testing.T) {
 		data := anyBytes().Draw(t, "data")
 		if got, limit := kept(t, data); got != model(data, limit) {
 			t.Fatalf("got %#v, want %#v", got, model(data, limit))
+		}
+	})
+}
+
+func FuzzBuffer(f *testing.F) {
+	f.Add([]byte("a€😀é\xf0\x9f\x80\x80\x80\x80z"), uint8(8), uint8(2))
+	f.Fuzz(func(t *testing.T, data []byte, limit, chunk uint8) {
+		keep := buffer(t, int64(limit)+1)
+		for piece := range slices.Chunk(data, int(chunk)+1) {
+			_, _ = keep.Write(piece)
+		}
+		if got, want := keep.Output(), model(data, int(limit)+1); got != want {
+			t.Errorf("got %#v, want %#v", got, want)
 		}
 	})
 }

@@ -2,7 +2,7 @@
 // letting either side exhaust or hang the other.
 //
 // A [Relay] empties a pipe into a [Sink]: a [Buffer] that keeps the head and
-// the tail, a writer, an [IdleClock] and [Hooks], in any combination. A
+// the tail, a writer, an [IdleClock] and a hook, in any combination. A
 // [Feeder] supplies input. A [Terminal] gives the command a pty and relays the
 // caller's keyboard to it. Each has a file to hand to the command, a Start to
 // call once the command has it, and a Finish to call once the command is gone.

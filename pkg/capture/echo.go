@@ -22,8 +22,8 @@ func (e *echo) expect(keys []byte) {
 	}
 }
 
-// explains reports whether chunk is only echo, which on nil it never is. After anything else, what was
-// due is forgotten.
+// explains reports whether chunk is only echo, which on nil it never is. After
+// anything else, what was due is forgotten.
 func (e *echo) explains(chunk []byte) bool {
 	if e == nil {
 		return false

@@ -10,6 +10,7 @@ import (
 
 	"pgregory.net/rapid"
 
+	"github.com/cgrun/cgrun/internal/must"
 	"github.com/cgrun/cgrun/pkg/capture"
 )
 
@@ -41,11 +42,11 @@ func TestFeederLeavesASourceThatBlocks(t *testing.T) {
 	r, w := io.Pipe()
 	defer func() { _ = w.Close() }()
 	feeder, err := capture.NewFeeder(r)
-	check(t, err)
+	must.Do(t, err)
 	feeder.Start()
 	_, _ = io.WriteString(w, "hello")
 	_, err = feeder.File().Read(make([]byte, 2))
-	check(t, err)
+	must.Do(t, err)
 	if unread, err := feeder.Finish(t.Context()); unread != 3 || err != nil {
 		t.Errorf("unread = %d, %v", unread, err)
 	}
@@ -54,7 +55,7 @@ func TestFeederLeavesASourceThatBlocks(t *testing.T) {
 func TestFeederReportsItsSourcesFailure(t *testing.T) {
 	failure := errors.New("bad disk")
 	feeder, err := capture.NewFeeder(io.MultiReader(strings.NewReader("part"), iotest.ErrReader(failure)))
-	check(t, err)
+	must.Do(t, err)
 	feeder.Start()
 	got, _ := io.ReadAll(feeder.File())
 	if _, err := feeder.Finish(t.Context()); string(got) != "part" || !errors.Is(err, failure) {

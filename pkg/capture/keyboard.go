@@ -36,7 +36,7 @@ func newKeyboard(input, master *os.File, isScreen bool) (*keyboard, error) {
 	if k.input, err = duplicate(input); err != nil {
 		return nil, err
 	}
-	if IsTerminal(input) {
+	if isTerminal(input) {
 		k.outer = &outerTerminal{fd: k.input, isScreen: isScreen}
 	}
 	if err := k.open(); err != nil {

@@ -280,3 +280,12 @@ func (r *Relay) Finish(ctx context.Context, writersBy time.Time) Ending {
 	_ = r.source.Close() // This waits for a read, which needs mu.
 	return end
 }
+
+func closed(c <-chan struct{}) bool {
+	select {
+	case <-c:
+		return true
+	default:
+		return false
+	}
+}

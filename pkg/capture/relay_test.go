@@ -15,30 +15,24 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/cgrun/cgrun/internal/must"
 	"github.com/cgrun/cgrun/pkg/capture"
 )
 
 // patience bounds waits that succeed at once on an idle machine.
 const patience = time.Minute
 
-func check(tb testing.TB, err error) {
-	tb.Helper()
-	if err != nil {
-		tb.Fatal(err)
-	}
-}
-
 func buffer(tb testing.TB, limit int64) *capture.Buffer {
 	tb.Helper()
 	keep, err := capture.NewBuffer(limit)
-	check(tb, err)
+	must.Do(tb, err)
 	return keep
 }
 
 func osPipe(t *testing.T) (r, w *os.File) {
 	t.Helper()
 	r, w, err := os.Pipe()
-	check(t, err)
+	must.Do(t, err)
 	t.Cleanup(func() { _, _ = r.Close(), w.Close() })
 	return r, w
 }
@@ -46,10 +40,10 @@ func osPipe(t *testing.T) (r, w *os.File) {
 func launch(tb testing.TB, sink capture.Sink, script string) (*capture.Relay, *exec.Cmd) {
 	tb.Helper()
 	relay, err := capture.NewRelay(sink)
-	check(tb, err)
+	must.Do(tb, err)
 	cmd := exec.CommandContext(tb.Context(), "sh", "-c", script)
 	cmd.Stdout = relay.File()
-	check(tb, cmd.Start())
+	must.Do(tb, cmd.Start())
 	relay.Start()
 	return relay, cmd
 }
@@ -57,7 +51,7 @@ func launch(tb testing.TB, sink capture.Sink, script string) (*capture.Relay, *e
 func relayed(tb testing.TB, sink capture.Sink, script string) {
 	tb.Helper()
 	relay, cmd := launch(tb, sink, script)
-	check(tb, cmd.Wait())
+	must.Do(tb, cmd.Wait())
 	if end := relay.Finish(tb.Context(), time.Now().Add(patience)); end != (capture.Ending{}) {
 		tb.Fatalf("ending = %+v", end)
 	}
@@ -75,7 +69,7 @@ func TestFloodMatchesTheModel(t *testing.T) {
 	data := make([]byte, 12<<20)
 	_, _ = random.Read(data)
 	path := t.TempDir() + "/data"
-	check(t, os.WriteFile(path, data, 0o600))
+	must.Do(t, os.WriteFile(path, data, 0o600))
 	for _, limit := range []int{1, 7, 4096, 64 << 10, 300_001, 3 << 20, len(data) - 1, len(data)} {
 		for _, block := range []string{"4093", "1M"} {
 			keep := buffer(t, int64(limit))
@@ -103,7 +97,7 @@ func TestEveryPartOfASinkSeesEverything(t *testing.T) {
 	keep := buffer(t, capture.DefaultLimit)
 	relayed(t, capture.Sink{Keep: keep, To: &written, OnChunk: func(p []byte) { hooked.Write(p) }}, "seq 300000")
 	want, err := exec.CommandContext(t.Context(), "seq", "300000").Output()
-	check(t, err)
+	must.Do(t, err)
 	for name, got := range map[string]string{"Keep": keep.Output().Text, "To": written.String(), "OnChunk": hooked.String()} {
 		if got != string(want) {
 			t.Errorf("%s got %d bytes that are not the %d written", name, len(got), len(want))
@@ -113,7 +107,7 @@ func TestEveryPartOfASinkSeesEverything(t *testing.T) {
 
 func TestClosedReaderGivesSIGPIPE(t *testing.T) {
 	r, w := osPipe(t)
-	check(t, r.Close())
+	must.Do(t, r.Close())
 	relay, cmd := launch(t, capture.Sink{To: w}, "exec yes")
 	_ = cmd.Wait()
 	if status, _ := cmd.ProcessState.Sys().(syscall.WaitStatus); status.Signal() != syscall.SIGPIPE {
@@ -132,9 +126,9 @@ func TestClosedStandardOutputDoesNotKillTheHost(t *testing.T) {
 		syscall.Exit(42)
 	}
 	r, w := osPipe(t)
-	check(t, r.Close())
+	must.Do(t, r.Close())
 	self, err := os.Executable()
-	check(t, err)
+	must.Do(t, err)
 	host := exec.CommandContext(t.Context(), self, "-test.run=^"+t.Name()+"$")
 	host.Env, host.Stdout = append(os.Environ(), "CAPTURE_TEST_HOST=1"), w
 	if _ = host.Run(); host.ProcessState.ExitCode() != 42 {
@@ -147,13 +141,13 @@ func TestStuckSinkCannotHoldFinishNorLoseWhatIsKept(t *testing.T) {
 	defer close(release)
 	keep := buffer(t, 100)
 	relay, err := capture.NewRelay(capture.Sink{Keep: keep, OnChunk: func([]byte) { entered <- struct{}{}; <-release }})
-	check(t, err)
+	must.Do(t, err)
 	w := reopen(t, relay.File())
 	relay.Start()
 	_, _ = w.WriteString("first ")
 	<-entered
 	_, _ = w.WriteString("second")
-	check(t, w.Close())
+	must.Do(t, w.Close())
 	if end := relay.Finish(soon(t), time.Now()); end != (capture.Ending{Undelivered: true}) {
 		t.Errorf("ending = %+v", end)
 	}
@@ -165,7 +159,7 @@ func TestStuckSinkCannotHoldFinishNorLoseWhatIsKept(t *testing.T) {
 func reopen(t *testing.T, f *os.File) *os.File {
 	t.Helper()
 	fd, err := unix.FcntlInt(f.Fd(), unix.F_DUPFD_CLOEXEC, 3)
-	check(t, err)
+	must.Do(t, err)
 	dup := os.NewFile(uintptr(fd), f.Name())
 	t.Cleanup(func() { _ = dup.Close() })
 	return dup
@@ -174,15 +168,15 @@ func reopen(t *testing.T, f *os.File) *os.File {
 func TestSlowReaderGetsEverythingAndKeepsItsFlags(t *testing.T) {
 	r, w := osPipe(t)
 	relay, cmd := launch(t, capture.Sink{To: w}, "head -c 70000 /dev/zero")
-	check(t, cmd.Wait())
+	must.Do(t, cmd.Wait())
 	conn, err := w.SyscallConn()
-	check(t, err)
-	check(t, conn.Control(func(fd uintptr) {
+	must.Do(t, err)
+	must.Do(t, conn.Control(func(fd uintptr) {
 		if flags, _ := unix.FcntlInt(fd, unix.F_GETFL, 0); flags&unix.O_NONBLOCK == 0 {
 			t.Error("O_NONBLOCK was cleared")
 		}
 	}))
-	check(t, w.Close())
+	must.Do(t, w.Close())
 	ended := make(chan capture.Ending)
 	go func() { ended <- relay.Finish(t.Context(), time.Now()) }()
 	time.Sleep(50 * time.Millisecond) // The reader is slower than writersBy.

@@ -26,8 +26,7 @@ type Terminal struct {
 	keyboard *keyboard
 }
 
-// IsTerminal reports whether f is a terminal.
-func IsTerminal(f *os.File) bool {
+func isTerminal(f *os.File) bool {
 	return f != nil && control(f, func(fd int) error {
 		_, err := unix.IoctlGetTermios(fd, unix.TCGETS)
 		return err
@@ -43,7 +42,7 @@ func NewTerminal(input *os.File, sink Sink) (*Terminal, error) {
 		return nil, fmt.Errorf("open a pty: %w", err)
 	}
 	screen, _ := sink.To.(*os.File)
-	keys, err := newKeyboard(input, master, IsTerminal(screen))
+	keys, err := newKeyboard(input, master, isTerminal(screen))
 	if err != nil {
 		return nil, errors.Join(err, master.Close(), slave.Close())
 	}

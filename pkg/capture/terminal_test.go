@@ -12,6 +12,7 @@ import (
 	"github.com/creack/pty"
 	"golang.org/x/sys/unix"
 
+	"github.com/cgrun/cgrun/internal/must"
 	"github.com/cgrun/cgrun/pkg/capture"
 )
 
@@ -23,20 +24,20 @@ type desk struct {
 
 func newDesk(t *testing.T) desk {
 	keys, tty, err := pty.Open()
-	check(t, err)
+	must.Do(t, err)
 	t.Cleanup(func() { _, _ = keys.Close(), tty.Close() })
-	check(t, pty.Setsize(keys, &pty.Winsize{Rows: 30, Cols: 100}))
+	must.Do(t, pty.Setsize(keys, &pty.Winsize{Rows: 30, Cols: 100}))
 	return desk{t, keys, tty}
 }
 
 func (d desk) press(keys string) {
 	_, err := d.keys.WriteString(keys)
-	check(d.T, err)
+	must.Do(d.T, err)
 }
 
 func (d desk) modes() unix.Termios {
 	modes, err := unix.IoctlGetTermios(int(d.tty.Fd()), unix.TCGETS)
-	check(d.T, err)
+	must.Do(d.T, err)
 	return *modes
 }
 
@@ -44,11 +45,11 @@ func (d desk) modes() unix.Termios {
 func onTerminal(t *testing.T, input *os.File, to io.Writer, script string) (term *capture.Terminal, wait func() string) {
 	keep := buffer(t, capture.DefaultLimit)
 	term, err := capture.NewTerminal(input, capture.Sink{Keep: keep, To: to})
-	check(t, err)
+	must.Do(t, err)
 	cmd := exec.CommandContext(t.Context(), "sh", "-c", script)
 	cmd.Stdin, cmd.Stdout, cmd.Stderr = term.File(), term.File(), term.File()
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true, Setctty: true}
-	check(t, cmd.Start())
+	must.Do(t, cmd.Start())
 	term.Start()
 	return term, func() string {
 		defer time.AfterFunc(patience, func() { _ = cmd.Process.Kill() }).Stop()
@@ -90,13 +91,42 @@ func TestTerminalIsRawOnlyWhileItIsLent(t *testing.T) {
 	}
 }
 
+func TestKeysAreGivenBackBeforeTheWaitForASlowReader(t *testing.T) {
+	d := newDesk(t)
+	before := d.modes()
+	// Ctrl-S: the screen takes nothing until it is let go.
+	must.Do(t, unix.IoctlSetInt(int(d.tty.Fd()), unix.TCXONC, unix.TCOOFF))
+	_, wait := onTerminal(t, d.tty, d.tty, "echo last")
+	finished := make(chan string)
+	go func() { finished <- wait() }()
+
+	// Output that is still to come has its line ends already.
+	want := before
+	want.Oflag &^= unix.OPOST
+	for deadline := time.Now().Add(patience); d.modes() != want; time.Sleep(time.Millisecond) {
+		if time.Now().After(deadline) {
+			t.Errorf("while the reader is slow the terminal is %+v, want %+v", d.modes(), want)
+			break
+		}
+	}
+	d.press("for the shell\n")
+	must.Do(t, unix.IoctlSetInt(int(d.tty.Fd()), unix.TCXONC, unix.TCOON))
+	if got := <-finished; got != "last\r\n" || d.modes() != before {
+		t.Errorf("the screen shows %q, and the terminal ends as %+v", got, d.modes())
+	}
+	line := make([]byte, 100)
+	if n, _ := d.tty.Read(line); string(line[:n]) != "for the shell\n" {
+		t.Errorf("the shell read %q", line[:n])
+	}
+}
+
 func TestTypedAheadKeepsItsEndsOfFile(t *testing.T) {
 	d := newDesk(t)
 	d.press("one\n\x04two\x04\x04thr")
 	for echo := ""; !strings.HasSuffix(echo, "thr"); {
 		buf := make([]byte, 100)
 		n, err := d.keys.Read(buf)
-		check(t, err)
+		must.Do(t, err)
 		echo += string(buf[:n])
 	}
 	_, wait := onTerminal(t, d.tty, nil, `a=$(cat); b=$(cat); read c; echo "[$a|$b|$c]"`)
@@ -112,7 +142,7 @@ func TestTerminalFollowsTheSize(t *testing.T) {
 	if size, err := pty.GetsizeFull(term.File()); err != nil || size.Rows != 30 || size.Cols != 100 {
 		t.Errorf("first size %+v, %v", size, err)
 	}
-	check(t, pty.Setsize(d.keys, &pty.Winsize{Rows: 11, Cols: 77}))
+	must.Do(t, pty.Setsize(d.keys, &pty.Winsize{Rows: 11, Cols: 77}))
 	term.Resize()
 	d.press("\r")
 	if got := wait(); got != "\n11 77\n" || term.Interrupted() {
@@ -132,7 +162,7 @@ func TestInterruptKeyReachesTheCommand(t *testing.T) {
 func TestOtherInputIsTypedAndEnded(t *testing.T) {
 	r, w := osPipe(t)
 	_, _ = w.WriteString("a\nb")
-	check(t, w.Close())
+	must.Do(t, w.Close())
 	_, wait := onTerminal(t, r, nil, "test -t 0 && stty size && tr ab AB")
 	if got := wait(); got != "24 80\nA\nB" {
 		t.Errorf("the screen shows %q", got)

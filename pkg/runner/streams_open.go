@@ -6,7 +6,6 @@ import (
 	"io"
 	"os"
 	"sync"
-	"sync/atomic"
 	"time"
 
 	"github.com/cgrun/cgrun/pkg/capture"
@@ -21,8 +20,7 @@ type streamSet struct {
 	inputs  []*input
 	outputs []*output
 	writers []*sharedWriter
-	hooks   capture.Hooks
-	inHooks atomic.Int32
+	hooks   *hooks
 	clock   *capture.IdleClock
 
 	// terminal is the main command's pty, if any; attended says that its input
@@ -71,7 +69,7 @@ func openStreams(spec *Spec, p *Process) (*streamSet, error) {
 	if err != nil {
 		return nil, err
 	}
-	s := &streamSet{p: p, null: null, over: make(chan struct{}), paused: make(chan struct{}, 1)}
+	s := &streamSet{p: p, null: null, hooks: newHooks(), over: make(chan struct{}), paused: make(chan struct{}, 1)}
 	s.clock = capture.NewIdleClock(spec.IdleTimeout, func() { p.end(report.IdleTimeout) })
 	for i, command := range spec.commands() {
 		if err := s.open(i, &command.Streams); err != nil {
@@ -136,7 +134,7 @@ func (s *streamSet) openTerminal(stdin *os.File, to io.Writer) (*os.File, error)
 		return stdin, nil
 	}
 	screen, _ := to.(*os.File)
-	hasKeys, hasScreen := capture.IsTerminal(stdin), capture.IsTerminal(screen)
+	hasKeys, hasScreen := terminalDevice(stdin) != 0, terminalDevice(screen) != 0
 	if spec.Terminal == TerminalAuto && (!hasKeys || !hasScreen || spec.WaitAll) {
 		return stdin, nil
 	}
@@ -217,25 +215,4 @@ func (s *streamSet) newOutput(i int, stderr bool, to io.Writer) (out *output, er
 		out.sink.Keep, err = capture.NewBuffer(cmp.Or(spec.Capture, capture.DefaultLimit))
 	}
 	return out, err
-}
-
-// hook returns nil for a stream that no hook is about.
-func (s *streamSet) hook(i int, stderr bool) func([]byte) {
-	onActivity, onChunk := s.p.spec.OnActivity, s.p.spec.OnChunk
-	if i != 0 {
-		onActivity = nil
-	}
-	if onActivity == nil && onChunk == nil {
-		return nil
-	}
-	return func(data []byte) {
-		s.inHooks.Add(1)
-		defer s.inHooks.Add(-1)
-		if onActivity != nil {
-			s.hooks.Call("OnActivity", onActivity)
-		}
-		if onChunk != nil {
-			s.hooks.Call("OnChunk", func() { onChunk(Chunk{Command: i, Stderr: stderr, Data: data}) })
-		}
-	}
 }

@@ -205,3 +205,15 @@ func TestTerminalWithoutOneOfTheCallers(t *testing.T) {
 	equal(t, "stderr", result.Stderr.Text, "apart\n")
 	equal(t, "killed", result.Cleanup.KilledTotal, 0)
 }
+
+// The feeder's count would be 0 here, although the command has read nothing.
+func TestInputTypedOnAPtyHasNoUnreadCount(t *testing.T) {
+	spec := shell(t, "test -t 0")
+	spec.Stdin, spec.Terminal = strings.NewReader("never read\n"), runner.TerminalAlways
+	spec.Sidecars = []runner.Command{sh("exec sleep 600")}
+	spec.Sidecars[0].Stdin = strings.NewReader("piped\n")
+	result := run(t, spec, report.Exited)
+	must.Do(t, result.Err())
+	equal(t, "stdin_unread", result.StdinUnread, nil)
+	equal(t, "the sidecar's stdin_unread", *result.Sidecars[0].StdinUnread, 6)
+}

@@ -6,8 +6,6 @@ import (
 	"reflect"
 
 	"golang.org/x/sys/unix"
-
-	"github.com/cgrun/cgrun/pkg/capture"
 )
 
 // sharedWriter gives a caller's writer one Write at a time, and begins none
@@ -54,18 +52,18 @@ func isComparable(w io.Writer) bool { return reflect.ValueOf(w).Comparable() }
 func sameDestination(a, b io.Writer) bool {
 	fileA, isFileA := a.(*os.File)
 	fileB, isFileB := b.(*os.File)
-	switch {
-	case !isFileA || !isFileB:
+	if !isFileA || !isFileB {
 		return a != nil && isComparable(a) && a == b
-	case capture.IsTerminal(fileA) && capture.IsTerminal(fileB):
-		return terminalDevice(fileA) == terminalDevice(fileB)
+	}
+	if device := terminalDevice(fileA); device != 0 {
+		return device == terminalDevice(fileB)
 	}
 	infoA, errA := fileA.Stat()
 	infoB, errB := fileB.Stat()
 	return errA == nil && errB == nil && os.SameFile(infoA, infoB)
 }
 
-// terminalDevice sees through /dev/tty.
+// terminalDevice is 0 unless f is a terminal. It sees through /dev/tty.
 func terminalDevice(f *os.File) (device uint32) {
 	if conn, err := f.SyscallConn(); err == nil {
 		_ = conn.Control(func(fd uintptr) { device, _ = unix.IoctlGetUint32(int(fd), unix.TIOCGDEV) })
