@@ -71,7 +71,7 @@ func (p *Proxy) dial(ctx context.Context, t target, via *hop) (net.Conn, error) 
 	if _, err := p.resolve(lookupCtx, t); errors.As(err, &denied) {
 		return nil, err
 	}
-	conn, err := (&net.Dialer{Resolver: p.Resolver}).DialContext(ctx, "tcp", via.address)
+	conn, err := (&net.Dialer{Resolver: p.resolver}).DialContext(ctx, "tcp", via.address)
 	if err != nil {
 		return nil, fmt.Errorf("the upstream proxy: %w", err)
 	}
@@ -82,7 +82,7 @@ func (p *Proxy) resolve(ctx context.Context, t target) ([]netip.Addr, error) {
 	if t.addr.IsValid() {
 		return []netip.Addr{t.addr}, nil
 	}
-	addrs, err := p.Resolver.LookupNetIP(ctx, "ip", t.host)
+	addrs, err := p.resolver.LookupNetIP(ctx, "ip", t.host)
 	if err != nil {
 		return nil, err
 	}

@@ -3,13 +3,7 @@
 // forwarder for published ports.
 //
 // The caller supplies the listeners, made in whichever network namespace they
-// belong to:
-//
-//	rule, err := egress.ParseRule("*.example.com:443")
-//	…
-//	proxy := &egress.Proxy{Rules: []egress.Rule{rule}}
-//	go proxy.Serve(listener)
-//	defer proxy.Close()
+// belong to.
 //
 // # Guarantees
 //

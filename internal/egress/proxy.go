@@ -11,6 +11,8 @@ import (
 	"slices"
 	"sync"
 	"time"
+
+	"github.com/cgrun/cgrun/pkg/report"
 )
 
 const (
@@ -26,64 +28,30 @@ const (
 type Proxy struct {
 	Rules    []Rule
 	Upstream Upstream
-	// Resolver looks names up. Nil is the host's.
-	Resolver *net.Resolver
-
-	serving sync.WaitGroup
+	// resolver looks names up. Nil is the host's.
+	resolver *net.Resolver
 
 	mu          sync.Mutex
-	closed      bool
-	stops       []context.CancelFunc
 	denied      map[string]int
 	deniedTotal int
 }
 
-// Denial counts the refused requests for one host.
-type Denial struct {
-	Host  string
-	Count int
-}
-
-// Serve answers the connections of l until l or the proxy is closed, and then
-// returns nil. It closes l.
-func (p *Proxy) Serve(l net.Listener) error {
-	ctx, cancel := context.WithCancel(context.Background())
-	defer cancel()
-	p.mu.Lock()
-	if p.closed {
-		p.mu.Unlock()
-		_ = l.Close()
-		return nil
-	}
-	p.stops = append(p.stops, cancel)
-	p.serving.Add(1)
-	p.mu.Unlock()
-	defer p.serving.Done()
+// Serve answers the connections of l until ctx ends, and then closes l and all
+// of them. Once it has returned, Denied is final.
+func (p *Proxy) Serve(ctx context.Context, l net.Listener) {
 	busy := fmt.Sprintf("the sandbox has %d connections open", maxConnections)
-	return serve(ctx, l, answer("503 Service Unavailable", busy), p.handle)
-}
-
-// Close closes every listener and connection. Once it returns, Denied is final.
-func (p *Proxy) Close() error {
-	p.mu.Lock()
-	p.closed = true
-	for _, stop := range p.stops {
-		stop()
-	}
-	p.mu.Unlock()
-	p.serving.Wait()
-	return nil
+	serve(ctx, l, answer("503 Service Unavailable", busy), p.handle)
 }
 
 // Denied returns the first 100 hosts that were refused, the most frequent
 // first, and the number of refused requests for any host.
-func (p *Proxy) Denied() (hosts []Denial, total int) {
+func (p *Proxy) Denied() (hosts []report.Denial, total int) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	for host, count := range p.denied {
-		hosts = append(hosts, Denial{host, count})
+		hosts = append(hosts, report.Denial{Host: host, Count: count})
 	}
-	slices.SortFunc(hosts, func(a, b Denial) int {
+	slices.SortFunc(hosts, func(a, b report.Denial) int {
 		return cmp.Or(cmp.Compare(b.Count, a.Count), cmp.Compare(a.Host, b.Host))
 	})
 	return hosts, p.deniedTotal

@@ -70,7 +70,7 @@ func TestDenialsNameTheFlagAndAreCounted(t *testing.T) {
 	server := tcpServer(t, func(net.Conn) { t.Error("a denied request reached the server") })
 	_, port, _ := net.SplitHostPort(server)
 	var dns nameServer
-	p := &Proxy{Rules: rules(t, "loopback.test", "other.test:443"), Resolver: dns.start(t)}
+	p := &Proxy{Rules: rules(t, "loopback.test", "other.test:443"), resolver: dns.start(t)}
 	proxy := startProxy(t, p)
 	for request, flag := range map[string]string{
 		"GET http://secret.test/":       "secret.test",
@@ -85,7 +85,7 @@ func TestDenialsNameTheFlagAndAreCounted(t *testing.T) {
 		}
 	}
 	hosts, total := p.Denied()
-	if want := []Denial{{"secret.test", 2}, {"127.0.0.1", 1}, {"loopback.test", 1}, {"other.test", 1}}; !slices.Equal(hosts, want) || total != 5 {
+	if want := "[{secret.test 2} {127.0.0.1 1} {loopback.test 1} {other.test 1}]"; fmt.Sprint(hosts) != want || total != 5 {
 		t.Errorf("denied %v of %d", hosts, total)
 	}
 	if asked := dns.questions(); slices.ContainsFunc(asked, func(name string) bool { return !strings.HasPrefix(name, "loopback.test.") }) {
@@ -97,7 +97,7 @@ func TestANameIsResolvedOnce(t *testing.T) {
 	server := tcpServer(t, countAfterEOF)
 	_, port, _ := net.SplitHostPort(server)
 	var dns nameServer
-	proxy := startProxy(t, &Proxy{Rules: rules(t, "*.test", server), Resolver: dns.start(t)})
+	proxy := startProxy(t, &Proxy{Rules: rules(t, "*.test", server), resolver: dns.start(t)})
 	if got := exchange(t, proxy, "CONNECT loopback.test:"+port+" HTTP/1.1\r\n\r\n"); !strings.HasSuffix(got, "0 bytes") {
 		t.Errorf("got %q", got)
 	}
@@ -110,20 +110,20 @@ func TestANameIsResolvedOnce(t *testing.T) {
 }
 
 func TestTheListOfDenialsIsBounded(t *testing.T) {
-	p := &Proxy{Resolver: new(nameServer).start(t)}
+	p := &Proxy{resolver: new(nameServer).start(t)}
 	proxy := startProxy(t, p)
 	for i := range maxDeniedHosts + 20 {
 		exchange(t, proxy, fmt.Sprintf("CONNECT h%d.test:1 HTTP/1.1\r\n\r\n", i))
 	}
 	exchange(t, proxy, "CONNECT h7.test:1 HTTP/1.1\r\n\r\n")
-	if hosts, total := p.Denied(); len(hosts) != maxDeniedHosts || total != maxDeniedHosts+21 || hosts[0] != (Denial{"h7.test", 2}) {
+	if hosts, total := p.Denied(); len(hosts) != maxDeniedHosts || total != maxDeniedHosts+21 || fmt.Sprint(hosts[0]) != "{h7.test 2}" {
 		t.Errorf("%d hosts, %d in all, first %v", len(hosts), total, hosts[0])
 	}
 }
 
 func TestMalformedRequestsGoNowhere(t *testing.T) {
 	server := tcpServer(t, func(net.Conn) { t.Error("a malformed request reached the server") })
-	proxy := startProxy(t, &Proxy{Rules: rules(t, server), Resolver: new(nameServer).start(t)})
+	proxy := startProxy(t, &Proxy{Rules: rules(t, server), resolver: new(nameServer).start(t)})
 	post := "POST http://" + server + "/ HTTP/1.1\r\n"
 	for request, status := range map[string]string{
 		"GET / HTTP/1.1\r\nHost: " + server + "\r\n":                 "400",
@@ -145,10 +145,10 @@ func TestMalformedRequestsGoNowhere(t *testing.T) {
 	}
 }
 
-func TestConnectionsAreBoundedAndCloseEndsThem(t *testing.T) {
+func TestConnectionsAreBoundedAndEndWithTheProxy(t *testing.T) {
 	server := tcpServer(t, echo)
 	p := &Proxy{Rules: rules(t, server)}
-	proxy := startProxy(t, p)
+	proxy, stop := startServing(t, p.Serve)
 	var tunnels []*bufio.Reader
 	for range maxConnections {
 		conn := connect(t, proxy)
@@ -162,10 +162,10 @@ func TestConnectionsAreBoundedAndCloseEndsThem(t *testing.T) {
 	if got, _ := io.ReadAll(connect(t, proxy)); !strings.HasPrefix(string(got), "HTTP/1.1 503") {
 		t.Errorf("past the limit: %q", got)
 	}
-	_ = p.Close()
+	stop()
 	for _, tunnel := range tunnels {
 		if _, err := io.ReadAll(tunnel); err != nil {
-			t.Fatalf("a tunnel after Close: %v", err)
+			t.Fatalf("a tunnel after the end: %v", err)
 		}
 	}
 }
@@ -196,6 +196,32 @@ func FuzzRequest(f *testing.F) {
 		rest, _ := io.ReadAll(wire)
 		if err != nil || len(rest) > 0 || read.URL.Hostname() != r.target.host {
 			t.Errorf("sent %q: host %q, body %v, left over %q", sent.String(), read.URL.Hostname(), err, rest)
+		}
+	})
+}
+
+// A response reaches the client with the status that the server gave, and says
+// that the connection ends with it.
+func FuzzResponse(f *testing.F) {
+	f.Add("HTTP/1.1 100 Continue\r\n\r\nHTTP/1.1 200 OK\r\nConnection: keep-alive\r\nContent-Length: 2\r\n\r\nok")
+	f.Add("HTTP/1.0 404\nA: b\n c\n\n")
+	f.Fuzz(func(t *testing.T, raw string) {
+		final := func(wire string) *http.Response {
+			for from := bufio.NewReader(strings.NewReader(wire)); ; {
+				response, err := http.ReadResponse(from, nil) //nolint:bodyclose // It is in memory.
+				if err != nil {
+					return nil
+				}
+				if response.StatusCode >= 200 {
+					return response
+				}
+			}
+		}
+		var sent strings.Builder
+		err := relayResponse(&sent, bufio.NewReader(strings.NewReader(raw)))
+		want, got := final(raw), final(sent.String()) //nolint:bodyclose // So are these.
+		if err == nil && want != nil && (got == nil || got.StatusCode != want.StatusCode || got.ContentLength != want.ContentLength || !got.Close) {
+			t.Errorf("sent %q", sent.String())
 		}
 	})
 }

@@ -31,14 +31,12 @@ func ParsePublish(s string) (p Publish, err error) {
 // String returns p in the form that ParsePublish reads.
 func (p Publish) String() string { return fmt.Sprintf("%d:%d", p.HostPort, p.Port) }
 
-// Forward joins each connection of l to one from dial, which must give up when
-// its context ends. A connection is closed at once if dial fails, or if 256
-// are open. Closing l closes them all, and Forward then returns nil.
-func Forward(l net.Listener, dial func(context.Context) (net.Conn, error)) error {
-	return serve(context.Background(), l, "", func(ctx context.Context, client net.Conn) {
-		dialCtx, cancel := context.WithTimeout(ctx, dialWait)
-		defer cancel()
-		server, err := dial(dialCtx)
+// Forward joins each connection of l to one from dial until ctx ends, and then
+// closes l and all of them. A connection is closed at once if dial fails, or if
+// 256 are open.
+func Forward(ctx context.Context, l net.Listener, dial func() (net.Conn, error)) {
+	serve(ctx, l, "", func(ctx context.Context, client net.Conn) {
+		server, err := dial()
 		if err != nil {
 			return
 		}

@@ -29,33 +29,30 @@ func FuzzParsePublish(f *testing.F) {
 	})
 }
 
-func TestForwardCarriesConnectionsUntilItsListenerCloses(t *testing.T) {
-	server, l := tcpServer(t, echo), listen(t)
-	done := make(chan error)
-	go func() { done <- Forward(l, func(context.Context) (net.Conn, error) { return net.Dial("tcp", server) }) }()
-	if got := exchange(t, l.Addr().String(), "ping"); got != "ping" {
+func TestForwardCarriesConnectionsUntilItEnds(t *testing.T) {
+	server := tcpServer(t, echo)
+	address, stop := startServing(t, func(ctx context.Context, l net.Listener) {
+		Forward(ctx, l, func() (net.Conn, error) { return net.Dial("tcp", server) })
+	})
+	if got := exchange(t, address, "ping"); got != "ping" {
 		t.Errorf("got %q", got)
 	}
-	open := connect(t, l.Addr().String())
+	open := connect(t, address)
 	_, _ = io.WriteString(open, "x")
 	if _, err := open.Read(make([]byte, 1)); err != nil {
 		t.Fatal(err)
 	}
-	_ = l.Close()
-	if err := <-done; err != nil {
-		t.Error(err)
-	}
+	stop()
 	if _, err := io.ReadAll(open); err != nil {
 		t.Errorf("the open connection did not end: %v", err)
 	}
 }
 
 func TestForwardHangsUpWhenNothingListens(t *testing.T) {
-	l := listen(t)
-	go func() {
-		_ = Forward(l, func(context.Context) (net.Conn, error) { return nil, errors.New("refused") })
-	}()
-	if got, err := io.ReadAll(connect(t, l.Addr().String())); err != nil || len(got) > 0 {
+	address, _ := startServing(t, func(ctx context.Context, l net.Listener) {
+		Forward(ctx, l, func() (net.Conn, error) { return nil, errors.New("refused") })
+	})
+	if got, err := io.ReadAll(connect(t, address)); err != nil || len(got) > 0 {
 		t.Errorf("got %q, %v", got, err)
 	}
 }

@@ -2,42 +2,36 @@ package egress
 
 import (
 	"context"
-	"errors"
 	"io"
 	"net"
 	"sync"
-	"syscall"
 	"time"
 )
 
 const (
 	maxConnections = 256
 	dialWait       = 30 * time.Second
-	// acceptPause is how long to hold off when the process has no descriptor
-	// or memory for another connection. Nothing announces that it has again.
+	// acceptPause is how long to hold off after a failure, as when the process
+	// has no descriptor for another connection. Nothing announces that it has again.
 	acceptPause = 100 * time.Millisecond
 )
 
-// serve handles l's connections until l is closed or ctx ends, then closes
-// them all and waits for their handlers. A connection past the limit is sent
-// busy and closed.
-func serve(ctx context.Context, l net.Listener, busy string, handle func(context.Context, net.Conn)) error {
+// serve handles l's connections until ctx ends, then closes l and all of them,
+// and waits for their handlers. A connection past the limit is sent busy and
+// closed.
+func serve(ctx context.Context, l net.Listener, busy string, handle func(context.Context, net.Conn)) {
 	var handlers sync.WaitGroup
 	defer handlers.Wait()
-	ctx, cancel := context.WithCancel(ctx)
-	defer cancel()
 	defer closeWith(ctx, l)()
 	slots := make(chan struct{}, maxConnections)
-	for {
+	for ctx.Err() == nil {
 		conn, err := l.Accept()
-		switch {
-		case errors.Is(err, net.ErrClosed):
-			return nil
-		case errors.Is(err, syscall.EMFILE), errors.Is(err, syscall.ENFILE), errors.Is(err, syscall.ENOBUFS), errors.Is(err, syscall.ENOMEM):
-			time.Sleep(acceptPause)
+		if err != nil {
+			select {
+			case <-ctx.Done():
+			case <-time.After(acceptPause):
+			}
 			continue
-		case err != nil:
-			return err
 		}
 		select {
 		case slots <- struct{}{}:

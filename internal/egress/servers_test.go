@@ -54,16 +54,22 @@ func echo(conn net.Conn) { _, _ = io.Copy(conn, conn) }
 
 func startProxy(t *testing.T, p *Proxy) string {
 	t.Helper()
+	address, _ := startServing(t, p.Serve)
+	return address
+}
+
+// startServing returns the address, and a stop that waits for serve to return.
+func startServing(t *testing.T, serve func(context.Context, net.Listener)) (address string, stop func()) {
+	t.Helper()
 	l := listen(t)
-	served := make(chan error, 1)
-	go func() { served <- p.Serve(l) }()
-	t.Cleanup(func() {
-		_ = p.Close()
-		if err := <-served; err != nil {
-			t.Errorf("Serve: %v", err)
-		}
-	})
-	return l.Addr().String()
+	ctx, cancel := context.WithCancel(t.Context())
+	var serving sync.WaitGroup
+	serving.Go(func() { serve(ctx, l) })
+	t.Cleanup(serving.Wait)
+	return l.Addr().String(), func() {
+		cancel()
+		serving.Wait()
+	}
 }
 
 func connect(t *testing.T, address string) *net.TCPConn {

@@ -24,7 +24,7 @@ func TestAnUpstreamProxyGetsOnlyCheckedRequests(t *testing.T) {
 	proxy := startProxy(t, &Proxy{
 		Rules:    rules(t, "far.test", "near.test", "loopback.test"),
 		Upstream: Upstream{HTTP: upstream, HTTPS: upstream, NoProxy: "near.test"},
-		Resolver: new(nameServer).start(t),
+		resolver: new(nameServer).start(t),
 	})
 	const auth = "Proxy-Authorization: Basic bWU6cEBzcw==\r\n"
 	for request, want := range map[string]string{
@@ -47,7 +47,7 @@ func TestAnUpstreamRefusalIsNotADenial(t *testing.T) {
 		_, _ = readBlock(bufio.NewReader(conn))
 		_, _ = io.WriteString(conn, "HTTP/1.1 407 Who\r\n\r\n")
 	})
-	p := &Proxy{Rules: rules(t, "far.test"), Upstream: Upstream{HTTPS: upstream}, Resolver: new(nameServer).start(t)}
+	p := &Proxy{Rules: rules(t, "far.test"), Upstream: Upstream{HTTPS: upstream}, resolver: new(nameServer).start(t)}
 	got := exchange(t, startProxy(t, p), "CONNECT far.test:443 HTTP/1.1\r\n\r\n")
 	if _, total := p.Denied(); !strings.HasPrefix(got, "HTTP/1.1 502") || !strings.Contains(got, "answered 407") || total != 0 {
 		t.Errorf("got %q and %d denials", got, total)
@@ -71,4 +71,21 @@ func TestUpstreamFromEnvironment(t *testing.T) {
 			t.Errorf("%s: %v", bad, err)
 		}
 	}
+}
+
+// The value may hold a password, which no error may repeat.
+func FuzzParseHop(f *testing.F) {
+	f.Add("http://me", "a.test:3128")
+	f.Add("socks5://me", "[::1]")
+	f.Add("me", "a.test:port")
+	f.Fuzz(func(t *testing.T, before, after string) {
+		const password = "hunter2"
+		via, err := parseHop(before + ":" + password + "@" + after)
+		if err != nil && strings.Contains(err.Error(), password) && !strings.Contains(strings.ToLower(before+after), password) {
+			t.Errorf("the error has the password: %v", err)
+		}
+		if err == nil && via == nil {
+			t.Error("a proxy was taken for none")
+		}
+	})
 }

@@ -37,8 +37,8 @@ type doorway struct {
 	proxy     egress.Proxy
 	published []egress.Publish
 
-	listeners []net.Listener
-	serving   sync.WaitGroup
+	stop    context.CancelFunc
+	serving sync.WaitGroup
 	// turn is held for each exchange on the link.
 	turn sync.Mutex
 	link *fdpass.Conn[socketOrder, string]
@@ -110,28 +110,30 @@ func (d *doorway) open() (*os.File, error) {
 	if err != nil {
 		return nil, err
 	}
-	d.link = link
+	var listeners []net.Listener
 	for _, pair := range d.published {
 		listener, err := net.ListenTCP("tcp4", &net.TCPAddr{IP: net.IPv4(127, 0, 0, 1), Port: int(pair.HostPort)})
 		if err != nil {
-			d.close()
-			_ = peer.Close()
+			for _, listener := range listeners {
+				_ = listener.Close()
+			}
+			_, _ = link.Close(), peer.Close()
 			return nil, refuse(fmt.Sprintf("--publish %v: %v", pair, err), "choose another port of the host with HOST_PORT:PORT")
 		}
-		d.listeners = append(d.listeners, listener)
+		listeners = append(listeners, listener)
 	}
+	ctx, stop := context.WithCancel(context.Background())
+	d.link, d.stop = link, stop
 	d.turn.Lock()
-	d.serving.Go(d.serveProxy)
+	d.serving.Go(func() { d.serveProxy(ctx) })
 	for i, pair := range d.published {
-		d.serving.Go(func() {
-			_ = egress.Forward(d.listeners[i], func(context.Context) (net.Conn, error) { return d.dial(pair.Port) })
-		})
+		d.serving.Go(func() { egress.Forward(ctx, listeners[i], func() (net.Conn, error) { return d.dial(pair.Port) }) })
 	}
 	return peer, nil
 }
 
 // serveProxy has the link's first turn. Without a listener there is no way out.
-func (d *doorway) serveProxy() {
+func (d *doorway) serveProxy(ctx context.Context) {
 	_, files, _ := d.link.Receive()
 	d.turn.Unlock()
 	if len(files) == 0 {
@@ -140,7 +142,7 @@ func (d *doorway) serveProxy() {
 	listener, err := net.FileListener(files[0])
 	fdpass.CloseAll(files)
 	if err == nil {
-		_ = d.proxy.Serve(listener)
+		d.proxy.Serve(ctx, listener)
 	}
 }
 
@@ -196,10 +198,7 @@ func (d *doorway) close() {
 		return
 	}
 	_ = d.link.Close()
-	_ = d.proxy.Close()
-	for _, listener := range d.listeners {
-		_ = listener.Close()
-	}
+	d.stop()
 	d.serving.Wait()
 }
 
@@ -214,10 +213,6 @@ func (d *doorway) report() report.Network {
 	for _, pair := range d.published {
 		r.Published = append(r.Published, pair.String())
 	}
-	var denied []egress.Denial
-	denied, r.DeniedTotal = d.proxy.Denied()
-	for _, denial := range denied {
-		r.Denied = append(r.Denied, report.Denial(denial))
-	}
+	r.Denied, r.DeniedTotal = d.proxy.Denied()
 	return r
 }

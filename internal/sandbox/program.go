@@ -14,28 +14,25 @@ const maxInterpreters = 4
 // showCommand makes the program that name stands for visible, with what it
 // needs to start. If it is nowhere, the exec says so.
 func (l *layout) showCommand(name string) error {
-	if found := l.lookPath(name); len(found) > 0 {
-		return l.showProgram(found[0], maxInterpreters)
+	if p, found := l.lookPath(name, place.isProgram); found {
+		return l.showProgram(p, maxInterpreters)
 	}
 	return nil
 }
 
-// lookPath returns every program on the host that name could stand for.
-func (l *layout) lookPath(name string) []place {
-	paths := []string{name}
-	if !strings.Contains(name, "/") {
-		paths = nil
-		for _, dir := range filepath.SplitList(l.path) {
-			paths = append(paths, filepath.Join(dir, name))
+// lookPath returns the first of the host's files that name could stand for and
+// that fits.
+func (l *layout) lookPath(name string, fits func(place) bool) (place, bool) {
+	dirs := filepath.SplitList(l.path)
+	if strings.Contains(name, "/") {
+		dirs = []string{"."}
+	}
+	for _, dir := range dirs {
+		if p, err := locate(from(from(l.dir.path, dir), name)); err == nil && fits(p) {
+			return p, true
 		}
 	}
-	var found []place
-	for _, path := range paths {
-		if p, err := locate(from(l.dir.path, path)); err == nil && p.isProgram() {
-			found = append(found, p)
-		}
-	}
-	return found
+	return place{}, false
 }
 
 func (p place) isProgram() bool { return p.isFile() && p.info.Mode()&0o111 != 0 }
@@ -54,21 +51,27 @@ func (l *layout) showProgram(p place, depth int) error {
 	}
 	l.view.addLinks(p)
 
-	found := l.lookPath(interpreter(p.path))
-	switch {
-	case len(found) == 0 || depth == 0:
-		return nil
-	case !l.isUntrusted(p.path):
-		return l.showProgram(found[0], depth-1)
-	case slices.ContainsFunc(found, l.reaches):
+	name := interpreter(p.path)
+	if name == "" || depth == 0 {
 		return nil
 	}
-	return l.needs(p.path, found[0])
+	first, found := l.lookPath(name, place.isProgram)
+	if !found {
+		return nil
+	}
+	if !l.isUntrusted(p.path) {
+		return l.showProgram(first, depth-1)
+	}
+	if _, reached := l.lookPath(name, l.reaches); reached {
+		return nil
+	}
+	return l.needs(p.path, first)
 }
 
-// reaches reports whether p can be reached in the sandbox as it was outside.
+// reaches reports whether p is a program that can be reached in the sandbox as
+// it was outside.
 func (l *layout) reaches(p place) bool {
-	return l.view.access(p.path) != hidden && !slices.ContainsFunc(p.links, func(step link) bool {
+	return p.isProgram() && l.view.access(p.path) != hidden && !slices.ContainsFunc(p.links, func(step link) bool {
 		return l.view.access(step.path) == hidden && l.view[step.path].kind != symlink
 	})
 }
