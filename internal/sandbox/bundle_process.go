@@ -111,8 +111,12 @@ func (b *bundle) home() string {
 		return "/"
 	}
 	accounts, _ := readHead(path, maxConfig)
-	for line := range strings.Lines(string(accounts)) {
-		if f := strings.Split(line, ":"); len(f) == 7 && f[2] == strconv.Itoa(int(b.Process.User.UID)) {
+	return homeIn(string(accounts), b.Process.User.UID)
+}
+
+func homeIn(accounts string, uid uint32) string {
+	for line := range strings.Lines(accounts) {
+		if f := strings.Split(line, ":"); len(f) == 7 && f[2] == strconv.Itoa(int(uid)) && !strings.ContainsRune(line, 0) {
 			return f[5]
 		}
 	}
