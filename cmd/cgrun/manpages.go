@@ -3,12 +3,15 @@
 package main
 
 import (
+	"cmp"
 	"fmt"
 	"log"
 	"os"
 	"strings"
 
+	"github.com/spf13/cobra"
 	"github.com/spf13/cobra/doc"
+	"github.com/spf13/pflag"
 )
 
 // main writes the manual pages, which keeps their generator out of cgrun:
@@ -23,17 +26,28 @@ func main() {
 	root := newRoot(nil)
 	root.InitDefaultCompletionCmd()
 	root.DisableAutoGenTag = true
-	run, _, err := root.Find([]string{"run"})
-	if err != nil {
-		log.Fatal(err)
-	}
-	// The generator would list the flags by name, without their values' names.
-	run.ResetFlags()
-	run.Long = runManual()
-	root.Long = run.Long
+	addManual(root)
 	header := &doc.GenManHeader{Section: "1", Source: "cgrun " + version(), Manual: "cgrun manual"}
 	if err := doc.GenManTree(root, header, os.Args[1]); err != nil {
 		log.Fatal(err)
+	}
+}
+
+// addManual moves the flags of cmd and its subcommands into their descriptions.
+// The generator would list them without their values' names.
+func addManual(cmd *cobra.Command) {
+	switch {
+	case !cmd.HasParent():
+		cmd.Use, cmd.DisableFlagsInUseLine = "cgrun [run] [flags] [--] COMMAND [ARG...]", true
+		cmd.Long = runManual() + "\n### In place of a command\n" + flagManual(cmd.Flags())
+	case cmd.Name() == "run":
+		cmd.Long = runManual()
+	case cmd.Flags().HasFlags():
+		cmd.Long = cmp.Or(cmd.Long, cmd.Short+".") + "\n\n# FLAGS\n" + flagManual(cmd.Flags())
+	}
+	cmd.ResetFlags()
+	for _, sub := range cmd.Commands() {
+		addManual(sub)
 	}
 }
 
@@ -42,14 +56,31 @@ func runManual() string {
 	var b strings.Builder
 	prose, statuses, _ := strings.Cut(runDescription, "Exit status:\n")
 	fmt.Fprintf(&b, "%s# EXIT STATUS\n\n```\n%s\n```\n\n# FLAGS\n", prose, statuses)
-	escape := strings.NewReplacer("*", `\*`, "_", `\_`, "[", `\[`, "~", `\~`)
 	for _, t := range new(launch).topics() {
 		fmt.Fprintf(&b, "\n### %s\n", t.title)
 		for _, o := range t.options {
 			if o.help != "" {
-				fmt.Fprintf(&b, "\n`%s`\n: %s\n", o.synopsis(), escape.Replace(strings.Join(o.helpWords(), " ")))
+				b.WriteString(o.manualEntry())
 			}
 		}
 	}
 	return b.String()
+}
+
+func flagManual(flags *pflag.FlagSet) string {
+	var b strings.Builder
+	flags.VisitAll(func(flag *pflag.Flag) {
+		o := option{name: flag.Name, short: flag.Shorthand}
+		if o.arg, o.help = pflag.UnquoteUsage(flag); o.arg != "" && flag.DefValue != "[]" {
+			o.standard = flag.DefValue
+		}
+		o.repeat = flag.DefValue == "[]"
+		b.WriteString(o.manualEntry())
+	})
+	return b.String()
+}
+
+func (o option) manualEntry() string {
+	escape := strings.NewReplacer("*", `\*`, "_", `\_`, "[", `\[`, "~", `\~`)
+	return fmt.Sprintf("\n`%s`\n: %s\n", o.synopsis(), escape.Replace(strings.Join(o.helpWords(), " ")))
 }
