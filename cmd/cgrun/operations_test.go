@@ -11,6 +11,7 @@ import (
 
 	"github.com/cgrun/cgrun/internal/inventory"
 	"github.com/cgrun/cgrun/internal/testhost"
+	"github.com/cgrun/cgrun/internal/text"
 	"github.com/cgrun/cgrun/pkg/report"
 )
 
@@ -58,13 +59,8 @@ func TestOneRecordCannotWidenEveryRow(t *testing.T) {
 func TestALogIsEscapedWhereverItsWritesAreSplit(t *testing.T) {
 	const raw, want = "é日\tb\r\n\x1b[2J\rx\u009b\xff\n\xe6", "é日\tb\n" + `\x1b[2J\rx\u009b\xff` + "\n" + `\xe6`
 	for size := 1; size <= len(raw); size++ {
-		var got strings.Builder
-		e := &escaper{to: &got}
-		for chunk := range slices.Chunk([]byte(raw), size) {
-			_, _ = e.Write(chunk)
-		}
-		if _ = e.Close(); got.String() != want {
-			t.Errorf("in writes of %d: got %q, want %q", size, got.String(), want)
+		if got := escaped(raw, size); got != want {
+			t.Errorf("in writes of %d: got %q, want %q", size, got, want)
 		}
 	}
 }
@@ -89,4 +85,36 @@ func TestPromtoolAcceptsTheMetricsAndTheAlert(t *testing.T) {
 			t.Errorf("promtool %s: %v\n%s", args, err, output)
 		}
 	}
+}
+
+// Whatever a run prints, and wherever its writes are split, a terminal gets the
+// same printable text.
+func FuzzEscaper(f *testing.F) {
+	f.Add("é日\tb\r\n\x1b[2J\r\r\n\xe6\xf0\x9f\r", uint8(1))
+	f.Fuzz(func(t *testing.T, raw string, size uint8) {
+		got, whole := escaped(raw, int(size)+1), escaped(raw, len(raw)+1)
+		if flat := strings.NewReplacer("\n", " ", "\t", " ").Replace(got); got != whole || text.Line(flat) != flat {
+			t.Errorf("got %q in pieces, and %q whole", got, whole)
+		}
+	})
+}
+
+func escaped(raw string, writeSize int) string {
+	var got strings.Builder
+	e := &escaper{to: &got}
+	for chunk := range slices.Chunk([]byte(raw), writeSize) {
+		_, _ = e.Write(chunk)
+	}
+	_ = e.Close()
+	return got.String()
+}
+
+func FuzzFit(f *testing.F) {
+	f.Add("日本語 e\u0301\U0001F1E9\U0001F1EA\u2764\ufe0f", uint8(4))
+	f.Fuzz(func(t *testing.T, s string, room uint8) {
+		s, width := text.Line(s), int(room)+1
+		if got := fit(s, width); displayWidth(got) > width || !strings.HasPrefix(s, strings.TrimSuffix(got, "…")) {
+			t.Errorf("%q in %d cells is %q", s, width, got)
+		}
+	})
 }

@@ -105,8 +105,10 @@ func (l *launch) readPastBadFlags(flags *pflag.FlagSet, args []string) error {
 	l.given = nil
 	var first error
 	for len(args) > 0 && args[0] != "--" && args[0] != "-" && strings.HasPrefix(args[0], "-") {
+		before := l.given
 		used, err := 1, flags.Parse(args[:1])
 		if _, needsValue := errors.AsType[*pflag.ValueRequiredError](err); needsValue && len(args) > 1 {
+			l.given = before // The -q of "-qE" is about to be read again.
 			used, err = 2, flags.Parse(args[:2])
 		}
 		if err != nil && first == nil {

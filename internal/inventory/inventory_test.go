@@ -6,6 +6,7 @@ import (
 	"net/netip"
 	"os"
 	"path/filepath"
+	"regexp"
 	"strings"
 	"sync"
 	"syscall"
@@ -175,6 +176,37 @@ func FuzzParseSocket(f *testing.F) {
 	f.Fuzz(func(t *testing.T, line string) {
 		if address, inode, ok := parseSocket(line, tcpListen); ok && (!address.IsValid() || inode == "") {
 			t.Errorf("got %v, %q", address, inode)
+		}
+	})
+}
+
+// What gc takes for cgrun's own name has exactly the form that cgrun gives.
+func FuzzNames(f *testing.F) {
+	for _, seed := range []string{"cgrun-k3v9x2m7.scope", "cgrun-k3v9x2m7-0a1b2c3d", "cgrun-k3v9-2m7.scope", "cgrun-20260101-backup", "cgrun-"} {
+		f.Add(seed)
+	}
+	unit, scratch := regexp.MustCompile(`^cgrun-[a-z0-9]{8}\.scope$`), regexp.MustCompile(`^cgrun-[a-z0-9]{8}-[a-z0-9]{8}$`)
+	f.Fuzz(func(t *testing.T, name string) {
+		_, isUnit := idOfUnit(name)
+		_, isScratch := idOfScratch(name)
+		if isUnit != unit.MatchString(name) || isScratch != scratch.MatchString(name) {
+			t.Errorf("%q: a unit %v, scratch %v", name, isUnit, isScratch)
+		}
+	})
+}
+
+// No description changes a run's owner, dates it in the future or gives it a
+// name that is a path.
+func FuzzDescribe(f *testing.F) {
+	for _, seed := range []string{`{"id":"a","uid":0,"grace_seconds":-1e300,"history_dir":"x"}`, `{"id":"../a"}`, `{"id":"a","started_at":"2999-01-01T00:00:00Z"}`} {
+		f.Add([]byte(seed))
+	}
+	f.Fuzz(func(t *testing.T, note []byte) {
+		r := Run{ID: "job.scope", Unit: "job.scope", Origin: report.Origin{UID: 7, StartedAt: time.Unix(1, 0)}}
+		_ = r.describe(note)
+		relative := r.history.Dir != "" && !filepath.IsAbs(r.history.Dir)
+		if r.UID != 7 || r.StartedAt.After(time.Now()) || strings.Contains(r.ID, "/") || r.Grace() < 0 || relative {
+			t.Errorf("got %+v", r)
 		}
 	})
 }
