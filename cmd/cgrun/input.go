@@ -7,6 +7,8 @@ import (
 	"os"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/cgrun/cgrun/internal/sandbox"
 )
 
 // supplyInput is --stdin=FILE.
@@ -20,7 +22,7 @@ func (l *launch) supplyInput() error {
 	case info.Mode().Type() == fs.ModeNamedPipe:
 		return l.supplyPipe()
 	}
-	f, err := os.OpenFile(l.stdin, os.O_RDONLY|unix.O_NOCTTY, 0)
+	f, err := l.openInput(unix.O_NOCTTY)
 	if err != nil {
 		return fmt.Errorf("--stdin: %w", err)
 	}
@@ -29,10 +31,19 @@ func (l *launch) supplyInput() error {
 	return nil
 }
 
+// openInput gives a sandbox nothing through a link that an earlier one could
+// have left.
+func (l *launch) openInput(flags int) (*os.File, error) {
+	if policy := l.sandbox.chosen(); policy != nil {
+		return sandbox.OpenFile(sandbox.Policy(*policy), l.spec.Dir, l.stdin, os.O_RDONLY|flags, 0)
+	}
+	return os.OpenFile(l.stdin, os.O_RDONLY|flags, 0)
+}
+
 // supplyPipe leaves the wait for a named pipe's writer to the first read, which
 // the run's deadlines cover.
 func (l *launch) supplyPipe() error {
-	f, err := os.OpenFile(l.stdin, os.O_RDONLY|unix.O_NONBLOCK, 0)
+	f, err := l.openInput(unix.O_NONBLOCK)
 	if err != nil {
 		return fmt.Errorf("--stdin: %w", err)
 	}

@@ -87,6 +87,8 @@ func configuredSpec() (runner.Spec, error) {
 func (l *launch) refuse(err error) error {
 	catchBrokenPipes()
 	l.completeHistory()
+	// The report's path is then checked for links that a sandbox could have left.
+	l.spec.Sandbox = l.sandbox.chosen()
 	return l.finish(runner.Refuse(l.spec, err))
 }
 
