@@ -1,6 +1,7 @@
 package main
 
 import (
+	"errors"
 	"slices"
 	"strings"
 
@@ -13,6 +14,15 @@ import (
 	"github.com/cgrun/cgrun/internal/text"
 	"github.com/cgrun/cgrun/pkg/report"
 )
+
+// addCompletionCommand adds cobra's own, which for an unknown shell would print
+// its help in place of a script, and succeed.
+func addCompletionCommand(root *cobra.Command) {
+	root.InitDefaultCompletionCmd()
+	if cmd, _, err := root.Find([]string{"completion"}); err == nil {
+		cmd.RunE = func(*cobra.Command, []string) error { return errors.New("completion needs a shell: bash, zsh or fish") }
+	}
+}
 
 // completeWords offers these words, and no files.
 func completeWords(words ...string) cobra.CompletionFunc {

@@ -2,6 +2,7 @@ package main
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"os"
 	"os/user"
@@ -85,6 +86,18 @@ func (l *listing) complete() error {
 	if l.interval.value < 100*time.Millisecond {
 		return fmt.Errorf("--interval: %s is less than 100ms", &l.interval)
 	}
+	// A script's unset variable must not select all runs, or none.
+	switch {
+	case l.states != nil && len(l.states) == 0:
+		return errors.New("--state: the value is empty")
+	case l.users != nil && len(l.users) == 0:
+		return errors.New("--user: the value is empty")
+	}
+	for _, label := range l.labels {
+		if key, _, _ := strings.Cut(label, "="); key == "" {
+			return fmt.Errorf("--label: %q is not KEY or KEY=VALUE", label)
+		}
+	}
 	for _, state := range l.states {
 		if err := oneOf(state, stateNames()...); err != nil {
 			return fmt.Errorf("--state: %w", err)
@@ -101,8 +114,8 @@ func (l *listing) complete() error {
 			name = account.Uid
 		}
 		uid, err := strconv.Atoi(name)
-		if err != nil {
-			return fmt.Errorf("--user: %q is neither in /etc/passwd nor a number", name)
+		if err != nil || uid < 0 {
+			return fmt.Errorf("--user: %q is neither in /etc/passwd nor a user id", name)
 		}
 		l.uids = append(l.uids, uid)
 	}

@@ -24,7 +24,6 @@ func main() {
 		log.Fatal("usage: go run -tags manpages ./cmd/cgrun DIRECTORY")
 	}
 	root := newRoot(nil)
-	root.InitDefaultCompletionCmd()
 	root.DisableAutoGenTag = true
 	addManual(root)
 	header := &doc.GenManHeader{Section: "1", Source: "cgrun " + version(), Manual: "cgrun manual"}

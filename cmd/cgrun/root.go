@@ -88,6 +88,7 @@ func newRoot(args []string) *cobra.Command {
 	run := newRunCommand(args)
 	root.AddCommand(run, newProfileCommand())
 	root.AddCommand(operationCommands()...)
+	addCompletionCommand(root)
 
 	plainHelp := root.HelpFunc()
 	root.SetHelpFunc(func(cmd *cobra.Command, args []string) {
