@@ -98,8 +98,8 @@ func FuzzGitPointers(f *testing.F) {
 			tops = append(tops, p.path)
 		}
 		for _, top := range tops {
-			if real, err := filepath.EvalSymlinks(top); top != "" && (err != nil || real != top) {
-				t.Errorf("%q is really %q: %v", top, real, err)
+			if target, err := filepath.EvalSymlinks(top); top != "" && (err != nil || target != top) {
+				t.Errorf("%q is really %q: %v", top, target, err)
 			}
 		}
 	})
