@@ -36,7 +36,9 @@ func TestShowingTheRootLeavesThePrivateDirectoriesPrivate(t *testing.T) {
 func TestAMissingWorkingDirectoryIsRefused(t *testing.T) {
 	b := newBench(t)
 	b.request.Dir += "/absent"
-	b.refused("working directory", "absent")
+	b.refused("working directory", "absent", "no such")
+	b.host(`touch absent`)
+	b.refused("working directory", "not a directory")
 }
 
 func TestOnlyHarmlessVariablesAreInherited(t *testing.T) {

@@ -108,6 +108,9 @@ func absolute(dir string) (string, error) {
 	if err != nil {
 		return "", refuse(fmt.Sprintf("cannot find the working directory: %v", err), "")
 	}
+	if dir == "" {
+		return current, nil
+	}
 	return from(current, dir), nil
 }
 
@@ -116,8 +119,10 @@ func (s *Sandbox) lay(policy Policy) error {
 	l := newLayout(policy, s.Request)
 	s.layout = l
 	var err error
-	if l.dir, err = locate(s.Dir); err == nil && !l.dir.isDir() {
+	if l.dir, err = locate(s.Dir); err == nil && l.dir.info == nil {
 		err = syscall.ENOENT
+	} else if err == nil && !l.dir.isDir() {
+		err = syscall.ENOTDIR
 	}
 	if err != nil && s.bundle == nil {
 		return refuse(fmt.Sprintf("cannot enter the working directory %q: %v", s.Dir, err), "")

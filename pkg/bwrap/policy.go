@@ -10,32 +10,32 @@ import "github.com/cgrun/cgrun/internal/sandbox"
 // paths overlap the more specific one wins, whatever the order.
 type Policy struct {
 	// ReadOnly and Writable are the host's paths to show, at the same place.
-	ReadOnly []string `json:"ro,omitempty"`
-	Writable []string `json:"rw,omitempty"`
+	ReadOnly []string
+	Writable []string
 	// Hidden paths look empty and cannot be written.
-	Hidden []string `json:"hide,omitempty"`
+	Hidden []string
 	// Tmpfs directories start empty, and what is written to them vanishes.
-	Tmpfs []string `json:"tmpfs,omitempty"`
+	Tmpfs []string
 	// Cache keeps ~/.cache from one run to the next, apart from the user's own
 	// and from every other project's.
-	Cache bool `json:"cache,omitempty"`
+	Cache bool
 	// Git is GitCommit if empty.
-	Git GitAccess `json:"git,omitempty"`
+	Git GitAccess
 
 	// Network is NoNetwork if empty, unless a bundle shares the host's.
-	Network Network `json:"net,omitempty"`
+	Network Network
 	// AllowHosts are reached through a proxy: "example.com" or
 	// "*.example.com", optionally with ":port".
-	AllowHosts []string `json:"allow_host,omitempty"`
+	AllowHosts []string
 	// Publish forwards ports of the host's loopback to the sandbox's: "8080",
 	// or "8080:3000" for the host's 8080.
-	Publish []string `json:"publish,omitempty"`
+	Publish []string
 
 	// Rootfs is a directory that takes the place of the system's directories.
-	Rootfs string `json:"rootfs,omitempty"`
+	Rootfs string
 	// Bundle is the directory of an OCI bundle, whose config.json takes the
 	// place of the default policy.
-	Bundle string `json:"bundle,omitempty"`
+	Bundle string
 }
 
 // GitAccess is what a sandbox may do to the repository it works in.
