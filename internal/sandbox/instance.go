@@ -19,8 +19,8 @@ import (
 )
 
 // Instance is a launched sandbox. Start and Release its commands, then call
-// Next until it gives io.EOF. Only Unanchor and Close may
-// run beside another method.
+// Next until it gives io.EOF. Only Unanchor and Close may run beside
+// another method.
 type Instance struct {
 	owner   *pidfdgroup.Owner
 	group   pidfdgroup.Group
@@ -51,7 +51,9 @@ func (in *Instance) Group() pidfdgroup.Group { return in.group }
 func (in *Instance) Start(ctx context.Context, c pidfdgroup.Command) (pidfdgroup.Group, error) {
 	if !in.booted {
 		in.booted = true
-		if err := in.owner.Release(ctx, in.group); err != nil {
+		if err := in.owner.Release(ctx, in.group); err != nil && ctx.Err() != nil {
+			return pidfdgroup.Group{}, fmt.Errorf("wait for the sandbox: %w", ctx.Err())
+		} else if err != nil {
 			// An exec error here is not the command's.
 			return pidfdgroup.Group{}, refuse("cannot start bwrap: "+err.Error(), "")
 		}
