@@ -1,10 +1,9 @@
 // Package fdpass carries typed messages, with descriptors, between cgrun's own
-// processes. A frame is a four-byte length and that much JSON.
+// processes. A frame is a four-byte length and that much of package wire's.
 package fdpass
 
 import (
 	"encoding/binary"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
@@ -14,6 +13,8 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/cgrun/cgrun/internal/wire"
 )
 
 const (
@@ -75,7 +76,7 @@ func (c *Conn[Out, In]) Send(message Out, files ...*os.File) error {
 
 // SendBy is Send with a deadline. The files must stay open until it returns.
 func (c *Conn[Out, In]) SendBy(deadline time.Time, message Out, files ...*os.File) error {
-	body, err := json.Marshal(message)
+	body, err := wire.Encode(message)
 	if err != nil {
 		return err
 	}
@@ -88,7 +89,7 @@ func (c *Conn[Out, In]) SendBy(deadline time.Time, message Out, files ...*os.Fil
 	}
 	// Each batch of descriptors needs a byte of its own to travel with.
 	for len(body) < len(fds)/maxRights {
-		body = append(body, ' ')
+		body = append(body, 0)
 	}
 	frame := append(binary.BigEndian.AppendUint32(nil, uint32(len(body))), body...)
 
@@ -170,7 +171,7 @@ func (c *Conn[Out, In]) Receive() (message In, files []*os.File, err error) {
 	frame, files := c.frame, c.files
 	c.frame, c.have, c.files = nil, 0, nil
 	if err = pullErr; err == nil {
-		err = json.Unmarshal(frame[headerSize:], &message)
+		message, err = wire.Decode[In](frame[headerSize:])
 	}
 	if err != nil {
 		CloseAll(files)

@@ -14,14 +14,14 @@ import (
 	"github.com/cgrun/cgrun/internal/must"
 )
 
-func pair(t *testing.T) (a, b *Conn[Strings, Strings]) {
+func pair(t *testing.T) (a, b *Conn[[]string, []string]) {
 	t.Helper()
-	a, peer, err := Pair[Strings, Strings]()
+	a, peer, err := Pair[[]string, []string]()
 	must.Do(t, err)
 	defer peer.Close()
 	fd, err := unix.Dup(int(peer.Fd()))
 	must.Do(t, err)
-	b, err = New[Strings, Strings](fd)
+	b, err = New[[]string, []string](fd)
 	must.Do(t, err)
 	t.Cleanup(func() { _, _ = a.Close(), b.Close() })
 	return a, b
@@ -29,7 +29,7 @@ func pair(t *testing.T) (a, b *Conn[Strings, Strings]) {
 
 func TestMessagesKeepTheirBytesAndTheirFiles(t *testing.T) {
 	a, b := pair(t)
-	messages := []Strings{{"\xff", ""}, {strings.Repeat("x", 1<<20)}, {}, {"last"}}
+	messages := [][]string{{"\xff", ""}, {strings.Repeat("x", 1<<20)}, {}, {"last"}}
 	counts := []int{0, maxRights, 2*maxRights + 1, 1}
 	go func() {
 		for i, message := range messages {
@@ -55,20 +55,20 @@ func TestWhatIsWaitingBeatsTheDeadline(t *testing.T) {
 	a, b := pair(t)
 	past := time.Now().Add(-time.Hour)
 	b.SetDeadline(past)
-	must.Do(t, a.SendBy(past, Strings{"report"}))
+	must.Do(t, a.SendBy(past, []string{"report"}))
 	if got, _, err := b.Receive(); len(got) != 1 || err != nil {
 		t.Errorf("got %q, %v", got, err)
 	}
 	if _, _, err := b.Receive(); !errors.Is(err, os.ErrDeadlineExceeded) {
 		t.Errorf("with nothing waiting: %v", err)
 	}
-	if err := a.SendBy(past, Strings{strings.Repeat("x", 16<<20)}); !errors.Is(err, os.ErrDeadlineExceeded) {
+	if err := a.SendBy(past, []string{strings.Repeat("x", 16<<20)}); !errors.Is(err, os.ErrDeadlineExceeded) {
 		t.Errorf("to a peer that does not read: %v", err)
 	}
 }
 
 func FuzzReceive(f *testing.F) {
-	for _, seed := range []string{"\x00\x00\x00\x02[]", "\x00\x00\x00\x00", "\xff\xff\xff\xff", "\x00\x00\x00\x09[", "\x00"} {
+	for _, seed := range []string{"\x00\x00\x00\x03\x81\x61x", "\x00\x00\x00\x00", "\xff\xff\xff\xff", "\x00\x00\x00\x09\x9b", "\x00"} {
 		f.Add([]byte(seed))
 	}
 	f.Fuzz(func(t *testing.T, data []byte) {

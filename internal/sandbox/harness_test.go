@@ -2,7 +2,6 @@ package sandbox_test
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
 	"io"
 	"os"
@@ -16,6 +15,7 @@ import (
 	"github.com/cgrun/cgrun/internal/must"
 	"github.com/cgrun/cgrun/internal/sandbox"
 	"github.com/cgrun/cgrun/internal/testhost"
+	"github.com/cgrun/cgrun/internal/wire"
 	"github.com/cgrun/cgrun/pkg/pidfdgroup"
 	"github.com/cgrun/cgrun/pkg/report"
 )
@@ -115,10 +115,10 @@ func (b *bench) run(args ...string) (o outcome, err error) {
 		return o, err
 	}
 	defer link.Close()
-	encoded, err := json.Marshal(plan)
+	encoded, err := wire.Encode(plan)
 	must.Do(b, err)
-	var sent sandbox.Plan
-	must.Do(b, json.Unmarshal(encoded, &sent))
+	sent, err := wire.Decode[sandbox.Plan](encoded)
+	must.Do(b, err)
 
 	if b.early != nil {
 		b.early()

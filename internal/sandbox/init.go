@@ -160,7 +160,7 @@ func reserveThreads(n int) {
 
 func (in *sandboxInit) start(s *start, files []*os.File) {
 	command := pidfdgroup.Command{
-		Args: s.Args, Path: string(s.Path), Env: s.Env, Dir: string(s.Dir),
+		Args: s.Args, Path: s.Path, Env: s.Env, Dir: s.Dir,
 		Files: map[int]*os.File{}, Rlimits: s.Rlimits, Signals: s.Signals, JobControl: s.JobControl,
 	}
 	for i, fd := range s.FDs {
@@ -193,7 +193,7 @@ func (in *sandboxInit) release(index int) {
 	answer := notice{Index: index}
 	var failed *pidfdgroup.ExecError
 	if err := in.owner.Release(context.Background(), in.leaders[index]); errors.As(err, &failed) {
-		answer.Errno = failed.Errno
+		answer.Errno = int(failed.Errno)
 	} else if err != nil {
 		answer.Error = err.Error()
 	}

@@ -9,6 +9,7 @@ import (
 	"os"
 	"slices"
 	"strings"
+	"syscall"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -66,7 +67,7 @@ func (in *Instance) Start(ctx context.Context, c pidfdgroup.Command) (pidfdgroup
 		}
 	}
 	s := &start{
-		Args: c.Args, Env: c.Env, Path: fdpass.String(c.Path), Dir: fdpass.String(c.Dir),
+		Args: c.Args, Env: c.Env, Path: c.Path, Dir: c.Dir,
 		FDs: slices.Sorted(maps.Keys(c.Files)), Terminal: c.Terminal != nil, JobControl: c.JobControl,
 		Rlimits: map[int]unix.Rlimit{}, Signals: c.Signals,
 	}
@@ -130,7 +131,7 @@ func (in *Instance) Release(ctx context.Context, group pidfdgroup.Group) error {
 		// The command may have run, and brought the OOM killer on its sandbox.
 		return nil
 	case err == nil && answer.Errno != 0:
-		return &pidfdgroup.ExecError{Program: in.commands[index].program, Errno: answer.Errno}
+		return &pidfdgroup.ExecError{Program: in.commands[index].program, Errno: syscall.Errno(answer.Errno)}
 	}
 	return err
 }

@@ -4,15 +4,13 @@ import (
 	"fmt"
 
 	"golang.org/x/sys/unix"
-
-	"github.com/cgrun/cgrun/internal/fdpass"
 )
 
 // A landmark is a mount that the init checks before anything runs. bwrap takes
 // paths, and another sandbox at work in the same project could put a link in
 // the place of one after it was judged.
 type landmark struct {
-	Path fdpass.String
+	Path string
 	// File is what a bind must show, and zero for any other mount.
 	File fileID
 }
@@ -27,7 +25,7 @@ func (l *layout) landmarks() ([]landmark, error) {
 		if !exposed || !e.kind.isMount() || e.kind == ownFile {
 			continue
 		}
-		mark := landmark{Path: fdpass.String(e.path)}
+		mark := landmark{Path: e.path}
 		if e.kind.isBind() && !e.expected && !within(e.source, "/proc") {
 			var err error
 			if mark.File, _, err = identifyFile(e.source); err != nil {
@@ -40,7 +38,7 @@ func (l *layout) landmarks() ([]landmark, error) {
 }
 
 func (m landmark) check() error {
-	file, mounted, err := identifyFile(string(m.Path))
+	file, mounted, err := identifyFile(m.Path)
 	if err != nil {
 		return fmt.Errorf("cannot check the mount on %q: %w", m.Path, err)
 	}

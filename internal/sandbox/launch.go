@@ -47,7 +47,7 @@ func Launch(owner *pidfdgroup.Owner, p Plan, link *os.File, like pidfdgroup.Comm
 			files[1] = like.Terminal
 		}
 		in.group, err = owner.Start(pidfdgroup.Command{
-			Path: string(p.Bwrap), Args: []string{"bwrap", "--args", strconv.Itoa(optionsFD), p.InitPath, initRole},
+			Path: p.Bwrap, Args: []string{"bwrap", "--args", strconv.Itoa(optionsFD), p.InitPath, initRole},
 			Dir: "/", Files: files, Cgroup: like.Cgroup, Credential: like.Credential, Nice: like.Nice,
 			Rlimits: raisedLimits(p.Rlimits),
 			// bwrap would die of a stop signal, and leave the init to be adopted.

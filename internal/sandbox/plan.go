@@ -7,7 +7,6 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/cgrun/cgrun/internal/fdpass"
 	"github.com/cgrun/cgrun/internal/reexec"
 	"github.com/cgrun/cgrun/pkg/report"
 )
@@ -29,10 +28,10 @@ const (
 
 // Plan is all that Launch needs, and can be sent to another process.
 type Plan struct {
-	Bwrap   fdpass.String
-	Options fdpass.Strings
+	Bwrap   string
+	Options []string
 	// Data is what the options read, from firstDataFD up.
-	Data     fdpass.Strings
+	Data     []string
 	InitPath string
 	Settings settings
 	Rlimits  map[int]unix.Rlimit
@@ -60,7 +59,7 @@ func namespaces(network Network) []string {
 // short, and each command gets its session from its gate.
 func (s *Sandbox) plan() Plan {
 	p := Plan{
-		Bwrap: fdpass.String(s.bwrap), InitPath: initByDescriptor, Settings: s.doorway.settings, Rlimits: s.container.rlimits,
+		Bwrap: s.bwrap, InitPath: initByDescriptor, Settings: s.doorway.settings, Rlimits: s.container.rlimits,
 		Watched: s.layout.watched, Before: s.before,
 	}
 	p.Settings.Umask, p.Settings.Landmarks = s.container.umask, s.landmarks

@@ -5,7 +5,6 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/cgrun/cgrun/internal/fdpass"
 	"github.com/cgrun/cgrun/pkg/pidfdgroup"
 )
 
@@ -40,8 +39,8 @@ type order struct {
 
 // A start travels with a file for each of FDs, and then with the terminal.
 type start struct {
-	Args, Env            fdpass.Strings
-	Path, Dir            fdpass.String
+	Args, Env            []string
+	Path, Dir            string
 	FDs                  []int
 	Terminal, JobControl bool
 	Rlimits              map[int]unix.Rlimit
@@ -53,7 +52,7 @@ type notice struct {
 	Index int
 	Error string `json:",omitempty"`
 	// Errno is why the exec failed.
-	Errno   syscall.Errno       `json:",omitempty"`
+	Errno   int                 `json:",omitempty"`
 	Stopped bool                `json:",omitempty"`
 	Status  *syscall.WaitStatus `json:",omitempty"`
 	// HungUp travels with an orphan's pidfd.

@@ -10,7 +10,6 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/cgrun/cgrun/internal/fdpass"
 	"github.com/cgrun/cgrun/pkg/pidfdgroup"
 	"github.com/cgrun/cgrun/pkg/report"
 )
@@ -25,13 +24,13 @@ const (
 // A watched path is compared before and after the run, because a mount cannot
 // guard a path that is absent and is detached if the host replaces the file.
 type watched struct {
-	Path fdpass.String
+	Path string
 	// Deep takes in everything below a directory.
 	Deep bool
 }
 
 func (l *layout) watch(path string, deep bool) {
-	if w := (watched{fdpass.String(path), deep}); !slices.Contains(l.watched, w) {
+	if w := (watched{path, deep}); !slices.Contains(l.watched, w) {
 		l.watched = append(l.watched, w)
 	}
 }
@@ -66,7 +65,7 @@ func takeSnapshot(paths []watched) snapshot {
 		if w.Deep {
 			budget = maxStamps
 		}
-		s.add(string(w.Path), &budget)
+		s.add(w.Path, &budget)
 	}
 	return s
 }

@@ -8,7 +8,6 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/cgrun/cgrun/internal/fdpass"
 	"github.com/cgrun/cgrun/internal/scratch"
 	"github.com/cgrun/cgrun/internal/text"
 	"github.com/cgrun/cgrun/pkg/pidfdgroup"
@@ -162,7 +161,7 @@ func (p *Process) planCommand(i int, files *protocol.Files) protocol.Command {
 	command := p.spec.commands()[i]
 	stdio, terminal := p.streams.files(i)
 	planned := protocol.Command{
-		Args: command.Args, Env: command.Env, Dir: fdpass.String(command.Dir),
+		Args: command.Args, Env: command.Env, Dir: command.Dir,
 		Files: map[int]protocol.File{}, Terminal: files.Add(terminal),
 	}
 	add := func(fd int, file *os.File) {

@@ -61,7 +61,10 @@ func place(t *testing.T, o Options) Placement {
 	t.Helper()
 	p, err := Place(o)
 	must.Do(t, err)
-	return roundTrip(t, p)
+	data, err := p.MarshalBinary()
+	var sent Placement
+	must.Do(t, errors.Join(err, sent.UnmarshalBinary(data)))
+	return sent
 }
 
 // create makes a scope, and a group in it.

@@ -24,14 +24,14 @@ const (
 	OOMContinue OOMPolicy = "continue"
 )
 
-// Limits are a scope's ceilings and weights. They survive JSON.
+// Limits are a scope's ceilings and weights.
 type Limits struct {
 	// Resources has its OCI meaning: Memory.Swap is memory plus swap, and
 	// Unified overrules the other fields. What cgroup v2 lacks is refused.
-	Resources specs.LinuxResources `json:",omitzero"`
+	Resources specs.LinuxResources
 	// NoSwap forbids swap unless Resources sets a ceiling for it.
-	NoSwap bool      `json:",omitempty"`
-	OOM    OOMPolicy `json:",omitempty"`
+	NoSwap bool
+	OOM    OOMPolicy
 }
 
 // Set applies one of cgrun's flags, without its dashes: memory, memory-high,

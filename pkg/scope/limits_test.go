@@ -1,7 +1,6 @@
 package scope
 
 import (
-	"encoding/json"
 	"fmt"
 	"maps"
 	"os"
@@ -98,22 +97,10 @@ func TestLimitsResolve(t *testing.T) {
 		`{"devices":[{"allow":false,"access":"rwm"},{"allow":true,"type":"b",` + device + `,"access":"r"}]}`:                                    "DevicePolicy=closed; DeviceAllow=/dev/block/8:0 r",
 	} {
 		o := options(t, strings.Split(arguments, "|")...)
-		if got, err := resolved(roundTrip(t, o)); got != want || err != nil {
+		if got, err := resolved(o); got != want || err != nil {
 			t.Errorf("%s:\n got %q, %v\nwant %q", arguments, got, err, want)
 		}
 	}
-}
-
-func roundTrip[T Options | Placement | Handover](t *testing.T, value T) (decoded T) {
-	t.Helper()
-	text, err := json.Marshal(value)
-	if err == nil {
-		err = json.Unmarshal(text, &decoded)
-	}
-	if err != nil {
-		t.Fatal(err)
-	}
-	return decoded
 }
 
 var badArguments = map[string]string{

@@ -2,13 +2,14 @@ package scope
 
 import (
 	"cmp"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
 	"strings"
 	"time"
+
+	"github.com/cgrun/cgrun/internal/wire"
 )
 
 // Backend is who makes a scope.
@@ -34,38 +35,38 @@ const (
 	System Manager = "system"
 )
 
-// Options describe a scope. They are a plain value that survives JSON.
+// Options describe a scope. They are a plain value.
 type Options struct {
 	// ID names the scope cgrun-<ID>.scope. If empty, one is made up.
-	ID string `json:",omitempty"`
+	ID string
 	// Unit replaces that name. It gets ".scope" and escapes as systemd-run's does.
-	Unit string `json:",omitempty"`
+	Unit string
 	// Description is the unit's, and goes to the journal.
-	Description string `json:",omitempty"`
+	Description string
 	// Slice is the unit's slice; with SliceInherit, one below the caller's.
-	Slice        string `json:",omitempty"`
-	SliceInherit bool   `json:",omitempty"`
+	Slice        string
+	SliceInherit bool
 	// SendSIGHUP has systemd send HUP after TERM when it stops the unit.
-	SendSIGHUP bool `json:",omitempty"`
+	SendSIGHUP bool
 
 	// Backend and Manager are overruled inside another scope's payload.
-	Backend Backend `json:",omitempty"`
-	Manager Manager `json:",omitempty"`
+	Backend Backend
+	Manager Manager
 	// Parent is where the Direct back end makes the scope: a directory, or a
 	// cgroup's path from the root. If empty, it is the caller's own cgroup.
-	Parent string `json:",omitempty"`
+	Parent string
 
-	Limits Limits `json:",omitzero"`
+	Limits Limits
 	// Properties are the NAME=VALUE assignments that only a unit can hold, as
 	// SetProperty collects them.
-	Properties []string `json:",omitempty"`
+	Properties []string
 
 	// RuntimeMax is when systemd stops the unit by itself; zero is never.
 	// StopTimeout is its wait between TERM and KILL; zero is its default.
-	RuntimeMax, StopTimeout time.Duration `json:",omitempty"`
+	RuntimeMax, StopTimeout time.Duration
 }
 
-// Placement is where a scope will be made, and how. It survives JSON, and
+// Placement is where a scope will be made, and how. It can be marshalled, and
 // needs nothing of the environment of the process that carries it out.
 type Placement struct {
 	// Backend is never Auto.
@@ -80,19 +81,19 @@ type Placement struct {
 
 type plan struct {
 	Caller   location
-	Settings []setting `json:",omitempty"`
+	Settings []setting
 	// Demand names something that a run without a scope would ignore.
-	Demand string `json:",omitempty"`
+	Demand string
 
 	// The Direct back end's parent, and the payload that it is nested in.
-	ParentDir, ParentPath, Enclosing string `json:",omitempty"`
+	ParentDir, ParentPath, Enclosing string
 
 	// The Systemd back end's. Mark tells the unit from any other of its name.
-	Mark                       string        `json:",omitempty"`
-	Socket, Description, Slice string        `json:",omitempty"`
-	User, SendSIGHUP           bool          `json:",omitempty"`
-	Properties                 []string      `json:",omitempty"`
-	RuntimeMax, StopTimeout    time.Duration `json:",omitempty"`
+	Mark                       string
+	Socket, Description, Slice string
+	User, SendSIGHUP           bool
+	Properties                 []string
+	RuntimeMax, StopTimeout    time.Duration
 }
 
 // Place decides where a scope goes and refuses what cannot work. It changes
@@ -196,22 +197,21 @@ func (p Placement) Settings() map[string]string {
 	return values
 }
 
-type placementJSON struct {
+type placementWire struct {
 	Backend Backend
 	Unit    string
 	Nested  bool
 	Plan    plan
 }
 
-// MarshalJSON encodes p for another process of the same program.
-func (p Placement) MarshalJSON() ([]byte, error) {
-	return json.Marshal(placementJSON{p.Backend, p.Unit, p.Nested, p.plan})
+// MarshalBinary encodes p for another process of the same program.
+func (p Placement) MarshalBinary() ([]byte, error) {
+	return wire.Encode(placementWire{p.Backend, p.Unit, p.Nested, p.plan})
 }
 
-// UnmarshalJSON is the inverse of MarshalJSON.
-func (p *Placement) UnmarshalJSON(data []byte) error {
-	var decoded placementJSON
-	err := json.Unmarshal(data, &decoded)
+// UnmarshalBinary is the inverse of MarshalBinary.
+func (p *Placement) UnmarshalBinary(data []byte) error {
+	decoded, err := wire.Decode[placementWire](data)
 	*p = Placement{decoded.Backend, decoded.Unit, decoded.Nested, decoded.Plan}
 	return err
 }

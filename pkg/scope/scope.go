@@ -112,11 +112,11 @@ func (s *Scope) Close() error {
 	return errors.Join(s.Root.Close(), s.Supervisor.Close(), s.Payload.Close())
 }
 
-// Handover describes an exported Scope. It survives JSON.
+// Handover describes an exported Scope. It survives encoding/gob.
 type Handover struct {
 	Placement    Placement
 	Dir, Path    string
-	InvocationID string `json:",omitempty"`
+	InvocationID string
 }
 
 // Export returns what Import needs in another process. The files stay the

@@ -35,7 +35,7 @@ const (
 type setting struct {
 	File, Value string
 	// Default marks one that nobody asked for, which a host may lack.
-	Default bool `json:",omitempty"`
+	Default bool
 }
 
 func (s setting) controller() string {

@@ -18,7 +18,6 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/cgrun/cgrun/internal/fdpass"
 	"github.com/cgrun/cgrun/pkg/pidfdgroup"
 	"github.com/cgrun/cgrun/pkg/report"
 	"github.com/cgrun/cgrun/pkg/scope"
@@ -121,8 +120,8 @@ type Plan struct {
 
 // Command is one group's leader.
 type Command struct {
-	Args, Env fdpass.Strings
-	Dir       fdpass.String
+	Args, Env []string
+	Dir       string
 	Files     map[int]File
 	// Terminal becomes the controlling terminal.
 	Terminal File
@@ -141,7 +140,7 @@ type Destination struct {
 	// File is the report's file, which was opened at Path.
 	File          File
 	Regular, Made bool
-	Path          fdpass.String
+	Path          string
 	History       *report.History
-	Scratch       fdpass.String
+	Scratch       string
 }

@@ -1,24 +1,33 @@
 package protocol_test
 
 import (
-	"encoding/json"
 	"testing"
 
+	"github.com/cgrun/cgrun/internal/must"
+	"github.com/cgrun/cgrun/internal/wire"
+	"github.com/cgrun/cgrun/pkg/pidfdgroup"
 	"github.com/cgrun/cgrun/pkg/report"
 	"github.com/cgrun/cgrun/pkg/runner/internal/protocol"
+	"github.com/cgrun/cgrun/pkg/scope"
 )
 
 // With another user, root reads these from a process that is not root's.
 func FuzzEvent(f *testing.F) {
-	for _, seed := range []string{
-		`{"Started":true}`, `{"Final":{"Outcome":"exited","Statuses":[{"exit_code":0},{},{"signal":"SIGTERM"}]}}`,
-		`{"Placed":{"Scope":{"Placement":{}}}}`, `{"Ready":{"Groups":[{"PID":-1}]}}`, `{"Final":{}}`, `null`,
+	for _, seed := range []protocol.Event{
+		{},
+		{Started: true},
+		{Placed: &protocol.Placed{Scope: &scope.Handover{}}},
+		{Ready: &protocol.Ready{Groups: []pidfdgroup.Group{{PID: -1}}}},
+		{Final: &protocol.Final{}},
+		{Final: &protocol.Final{Outcome: report.Exited, Statuses: []report.Status{{ExitCode: new(0)}, {}, {Signal: "SIGTERM"}}}},
 	} {
-		f.Add([]byte(seed))
+		data, err := wire.Encode(seed)
+		must.Do(f, err)
+		f.Add(data)
 	}
 	f.Fuzz(func(t *testing.T, data []byte) {
-		var event protocol.Event
-		if json.Unmarshal(data, &event) != nil || event.Final == nil {
+		event, err := wire.Decode[protocol.Event](data)
+		if err != nil || event.Final == nil {
 			return
 		}
 		r := report.Report{ID: "id", Scratch: &report.Scratch{Path: "/scratch"}, Sidecars: make([]report.Sidecar, 1)}

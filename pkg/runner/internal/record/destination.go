@@ -5,7 +5,6 @@ import (
 	"os"
 	"time"
 
-	"github.com/cgrun/cgrun/internal/fdpass"
 	"github.com/cgrun/cgrun/internal/history"
 	"github.com/cgrun/cgrun/internal/journal"
 	"github.com/cgrun/cgrun/internal/scratch"
@@ -23,9 +22,9 @@ type Destination struct {
 
 // Export prepares the destination for the supervisor.
 func (d *Destination) Export(files *protocol.Files) protocol.Destination {
-	sent := protocol.Destination{History: d.History, Scratch: fdpass.String(d.Scratch)}
+	sent := protocol.Destination{History: d.History, Scratch: d.Scratch}
 	if d.File != nil {
-		sent.File, sent.Path = files.Add(d.File.file), fdpass.String(d.File.path)
+		sent.File, sent.Path = files.Add(d.File.file), d.File.path
 		sent.Regular, sent.Made = d.File.regular, d.File.made
 	}
 	return sent
@@ -33,9 +32,9 @@ func (d *Destination) Export(files *protocol.Files) protocol.Destination {
 
 // Import reverses Export.
 func Import(sent protocol.Destination, files *protocol.Files) Destination {
-	d := Destination{History: sent.History, Scratch: string(sent.Scratch)}
+	d := Destination{History: sent.History, Scratch: sent.Scratch}
 	if file := files.Take(sent.File); file != nil {
-		d.File = &File{file: file, regular: sent.Regular, made: sent.Made, path: string(sent.Path)}
+		d.File = &File{file: file, regular: sent.Regular, made: sent.Made, path: sent.Path}
 	}
 	return d
 }
