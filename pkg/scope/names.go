@@ -2,8 +2,8 @@ package scope
 
 import (
 	"cmp"
-	"crypto/rand"
 	"fmt"
+	"math/rand/v2"
 	"path"
 	"strings"
 )
@@ -17,7 +17,7 @@ func (o Options) scopeName() (string, error) {
 	}
 	id := o.ID
 	if id == "" {
-		id = strings.ToLower(rand.Text()[:8])
+		id = fmt.Sprintf("%08x", rand.Uint32())
 	}
 	return typedUnitName("cgrun-"+id, ".scope")
 }

@@ -3,11 +3,11 @@ package scope
 import (
 	"cmp"
 	"context"
-	"crypto/rand"
 	"encoding/hex"
 	"errors"
 	"fmt"
 	"math"
+	"math/rand/v2"
 	"os"
 	"path"
 	"path/filepath"
@@ -54,7 +54,7 @@ func (p *Placement) placeUnit(o Options) (err error) {
 	}
 	// D-Bus carries only UTF-8, and a program's name need not be.
 	plan.Description = strings.Map(func(r rune) rune { return max(r, ' ') }, cmp.Or(o.Description, "cgrun"))
-	plan.Mark = "man:cgrun(1)#" + rand.Text()
+	plan.Mark = fmt.Sprintf("man:cgrun(1)#%016x", rand.Uint64())
 	plan.SendSIGHUP, plan.RuntimeMax, plan.StopTimeout = o.SendSIGHUP, o.RuntimeMax, o.StopTimeout
 	if name := firstFilter(plan.Properties); name != "" && plan.User {
 		return refuse(name+" does nothing under a user manager", "run as root (sudo cgrun --uid "+strconv.Itoa(uid)+"), or use --sandbox")
