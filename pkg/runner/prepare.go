@@ -63,7 +63,7 @@ func seconds(limit time.Duration) *float64 {
 func (p *Process) openDestination() (err error) {
 	p.destination.History = p.spec.History
 	if p.spec.ReportFile != "" {
-		p.destination.File, err = record.OpenFile(p.spec.ReportFile)
+		p.destination.File, err = record.OpenFile(p.spec.ReportFile, p.spec.openFile)
 	}
 	return err
 }

@@ -12,6 +12,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/cgrun/cgrun/internal/reexec"
+	"github.com/cgrun/cgrun/internal/sandbox"
 	"github.com/cgrun/cgrun/pkg/pidfdgroup"
 	"github.com/cgrun/cgrun/pkg/report"
 	"github.com/cgrun/cgrun/pkg/runner/internal/protocol"
@@ -30,7 +31,7 @@ func Init() {
 	if reexec.Is(protocol.Role) {
 		supervisor.Main()
 	}
-	initSandbox()
+	sandbox.Init()
 	initialised.Store(true)
 }
 

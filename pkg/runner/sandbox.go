@@ -18,7 +18,13 @@ type sandboxSide struct {
 	finished bool
 }
 
-func initSandbox() { sandbox.Init() }
+// openFile follows no link that an earlier command in the sandbox could have made.
+func (s *Spec) openFile(path string, flags int, mode os.FileMode) (*os.File, error) {
+	if s.Sandbox == nil {
+		return os.OpenFile(path, flags, mode)
+	}
+	return sandbox.OpenFile(sandbox.Policy(*s.Sandbox), s.Dir, path, flags, mode)
+}
 
 // prepareSandbox rewrites spec, which is the run's own copy and is checked
 // afterwards, and sets r.Sandbox. The scratch directory does not exist yet.

@@ -35,10 +35,13 @@ type File struct {
 	path string
 }
 
+// An Opener is os.OpenFile, or one that is stricter.
+type Opener func(path string, flags int, mode os.FileMode) (*os.File, error)
+
 // OpenFile creates or empties the file at path, so that an earlier report
 // cannot pass for this run's.
-func OpenFile(path string) (*File, error) {
-	f, err := openFile(path)
+func OpenFile(path string, open Opener) (*File, error) {
+	f, err := openFile(path, open)
 	if err != nil {
 		if pathErr, ok := errors.AsType[*os.PathError](err); ok {
 			err = pathErr.Err
@@ -51,7 +54,7 @@ func OpenFile(path string) (*File, error) {
 	return f, nil
 }
 
-func openFile(path string) (*File, error) {
+func openFile(path string, open Opener) (*File, error) {
 	// Reopening would lose a redirection's offset, and fail on a socket.
 	if fd, ok := ownDescriptor(path); ok {
 		flags, err := unix.FcntlInt(fd, unix.F_GETFL, 0)
@@ -67,7 +70,7 @@ func openFile(path string) (*File, error) {
 	// An earlier command may have left a link here, to a file it could not write.
 	// O_TRUNC does nothing to a device or a FIFO.
 	_, absent := os.Lstat(path)
-	file, err := os.OpenFile(path, createFlags|unix.O_TRUNC|unix.O_NOFOLLOW, 0o666)
+	file, err := open(path, createFlags|unix.O_TRUNC|unix.O_NOFOLLOW, 0o666)
 	if err != nil {
 		return nil, err
 	}

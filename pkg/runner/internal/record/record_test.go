@@ -66,7 +66,7 @@ func TestExplainKeepsTheRemedy(t *testing.T) {
 
 func open(t *testing.T, path string) (*record.Destination, *report.Report) {
 	t.Helper()
-	file, err := record.OpenFile(path)
+	file, err := record.OpenFile(path, os.OpenFile)
 	must.Do(t, err)
 	d := &record.Destination{File: file, Scratch: t.TempDir()}
 	t.Cleanup(d.Close)
@@ -101,7 +101,7 @@ func TestReportSurvivesTheCommand(t *testing.T) {
 	for _, target := range []string{other, os.DevNull} {
 		link := filepath.Join(t.TempDir(), "link")
 		must.Do(t, os.Symlink(target, link))
-		if _, err := record.OpenFile(link); err == nil || !strings.Contains(err.Error(), "symbolic link") {
+		if _, err := record.OpenFile(link, os.OpenFile); err == nil || !strings.Contains(err.Error(), "symbolic link") {
 			t.Errorf("opening a link to %s gave %v", target, err)
 		}
 	}
