@@ -1,7 +1,6 @@
 package e2e_test
 
 import (
-	"bytes"
 	"context"
 	"errors"
 	"fmt"
@@ -30,9 +29,10 @@ const patience = 90 * time.Second
 // is left, a report below the directory breaks the schema, or a report's cgroup still exists.
 type arena struct {
 	*judge
-	t   *testing.T
-	dir string   // commands start here; every user may write to it
-	env []string // and get this environment
+	t    *testing.T
+	root string   // holds all of the test's files
+	dir  string   // commands start here; every user may write to it
+	env  []string // and get this environment
 	// untidy allows the test to leave processes, which the arena then kills.
 	untidy bool
 }
@@ -59,7 +59,7 @@ func newArenaOnAnyKernel(t *testing.T, needs ...testhost.Feature) *arena {
 	root, err := os.MkdirTemp("", "e2e-")
 	must.Do(t, err)
 	t.Cleanup(func() { removeAll(t, root) })
-	a := &arena{t: t, dir: root + "/work", judge: newJudge(t, filepath.Join(kit, filepath.Base(root)))}
+	a := &arena{t: t, root: root, dir: root + "/work", judge: newJudge(t, filepath.Join(kit, filepath.Base(root)))}
 	must.Do(t, os.Chmod(root, 0o755))
 	for _, name := range []string{"/work", "/home", "/tmp"} {
 		must.Do(t, errors.Join(os.Mkdir(root+name, 0), os.Chmod(root+name, 0o777)))
@@ -72,8 +72,8 @@ func newArenaOnAnyKernel(t *testing.T, needs ...testhost.Feature) *arena {
 	}
 	watchBystander(t)
 	t.Cleanup(func() {
-		a.sweep(root)
-		a.checkReports(root)
+		a.sweep()
+		a.checkReports()
 	})
 	return a
 }
@@ -202,7 +202,7 @@ func (j *job) wait() ending {
 	// A test may remove the files.
 	stdout, _ := os.ReadFile(j.out + ".out")
 	stderr, _ := os.ReadFile(j.out + ".err")
-	must.Do(j.t, validIfReport(bytes.TrimSpace(stdout)))
+	must.Do(j.t, validReportsIn(stdout))
 	return ending{statusOf(j.cmd.ProcessState), string(stdout), string(stderr)}
 }
 

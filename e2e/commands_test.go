@@ -84,7 +84,14 @@ func (s *script) status(neg bool, args []string) {
 	} else {
 		s.ts.Check(err)
 	}
-	s.ts.Check(validIfReport([]byte(s.ts.ReadFile("stdout"))))
+	// The next run may write over these.
+	files, _ := filepath.Glob(s.ts.MkAbs("*.json"))
+	for _, file := range files {
+		if info, err := os.Lstat(file); err == nil && info.Mode().IsRegular() {
+			data, _ := os.ReadFile(file)
+			s.ts.Check(validReportsIn(data))
+		}
+	}
 	if got != args[0] {
 		s.ts.Fatalf("status %s, want %s", got, args[0])
 	}

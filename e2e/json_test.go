@@ -45,7 +45,7 @@ func (s *script) lookUp(file, path string) []string {
 	if !json.Valid(data) {
 		s.ts.Fatalf("%s is not JSON: %.4000q", file, data)
 	}
-	s.ts.Check(validIfReport(data))
+	s.ts.Check(validReportsIn(data))
 	nodes := []json.RawMessage{data}
 	for step := range strings.FieldsFuncSeq(path, func(r rune) bool { return r == '.' }) {
 		var next []json.RawMessage

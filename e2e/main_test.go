@@ -9,8 +9,6 @@ import (
 	"os/exec"
 	"path/filepath"
 	"testing"
-
-	"github.com/cgrun/cgrun/internal/testhost"
 )
 
 // programs are the test binary's other identities, chosen by the name that it is started under.
@@ -46,11 +44,7 @@ func runTests(m *testing.M) (err error) {
 		return err
 	}
 	m.Run()
-	if testhost.Has(testhost.Disposable | testhost.Root) {
-		// Root's history has a fixed place, which no single test owns.
-		_, err = validReportsBelow("/var/lib/cgrun")
-	}
-	return err
+	return validHistories(kit + "/cgrun")
 }
 
 func fillKit() error {

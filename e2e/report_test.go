@@ -9,6 +9,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"regexp"
 	"strings"
 	"sync"
 	"time"
@@ -29,15 +30,36 @@ var reportSchema = sync.OnceValues(func() (*jsonschema.Schema, error) {
 // isReport tells a report from other JSON, and from a record that a test damaged.
 func isReport(data []byte) bool {
 	var fields map[string]json.RawMessage
-	return json.Unmarshal(data, &fields) == nil && fields["schema"] != nil && fields["outcome"] != nil
+	return json.Unmarshal(data, &fields) == nil && fields["schema"] != nil && (fields["outcome"] != nil || fields["cleanup"] != nil)
 }
 
-func validIfReport(data []byte) error {
-	if !isReport(data) {
-		return nil
+var reportStart = regexp.MustCompile(`\{\s*"schema"\s*:`)
+
+// validReportsIn checks the reports anywhere in a text: alone, among other output or inside other JSON.
+func validReportsIn(text []byte) (invalid error) {
+	for _, at := range reportStart.FindAllIndex(text, -1) {
+		var data json.RawMessage
+		if json.NewDecoder(bytes.NewReader(text[at[0]:])).Decode(&data) == nil && isReport(data) {
+			_, err := parseReport(data)
+			invalid = errors.Join(invalid, err)
+		}
 	}
-	_, err := parseReport(data)
-	return err
+	return invalid
+}
+
+// validHistories checks what was stored since the file was written, in the places that no single
+// test owns: root's history and, on a test host, those of its users.
+func validHistories(since string) error {
+	places, sudo := "/var/lib/cgrun", ""
+	if testhost.Has(testhost.Disposable) {
+		places += " /home/*/.local/state/cgrun"
+	}
+	if testhost.Has(testhost.Disposable | testhost.User) {
+		sudo = "sudo "
+	}
+	// A place may not exist, and a record may be pruned meanwhile.
+	records, _ := exec.Command("sh", "-c", sudo+`sh -c 'find `+places+` -type f -name "*.json" -newer "$0" -exec cat {} +' "$0"`, since).Output()
+	return validReportsIn(records)
 }
 
 // parseReport decodes a report that conforms to the schema.
@@ -73,8 +95,8 @@ func validReportsBelow(dir string) (reports []*report.Report, invalid error) {
 	return reports, errors.Join(err, invalid)
 }
 
-func (a *arena) checkReports(root string) {
-	reports, err := validReportsBelow(root)
+func (a *arena) checkReports() {
+	reports, err := validReportsBelow(a.root)
 	if err != nil {
 		a.t.Error(err)
 	}

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/rogpeppe/go-internal/testscript"
+	"golang.org/x/sys/unix"
 
 	"github.com/cgrun/cgrun/internal/must"
 	"github.com/cgrun/cgrun/internal/testhost"
@@ -88,7 +89,9 @@ func runScript(t *testing.T, file string) {
 		s.arena = newArena(t, h.needs)
 	}
 	s.untidy, s.stopwatch = h.untidy, time.Now()
-	testscript.RunT(inline{t}, testscript.Params{
+	// testscript's deadline ends a command, but not its wait for a leftover that holds the output.
+	defer time.AfterFunc(4*patience, func() { _ = s.strays(unix.SIGKILL) }).Stop()
+	testscript.RunT(inline{t, s}, testscript.Params{
 		Files:       []string{file},
 		WorkdirRoot: s.dir,
 		Deadline:    time.Now().Add(4 * patience),
@@ -141,8 +144,27 @@ func (s *script) usage(ok bool, text string) {
 }
 
 // inline makes testscript run a file in the current test, whose name and parallelism are ours.
-type inline struct{ *testing.T }
+type inline struct {
+	*testing.T
+	script *script
+}
 
 func (t inline) Run(_ string, f func(testscript.T)) { f(t) }
 func (inline) Parallel()                            {}
-func (inline) Verbose() bool                        { return false }
+
+// Verbose keeps the output of every command in the log.
+func (inline) Verbose() bool { return true }
+
+// Log gets the whole log when the script ends. It checks the reports in it, and shows it only after
+// a failure.
+func (t inline) Log(args ...any) {
+	log := fmt.Sprint(args...)
+	if err := validReportsIn([]byte(strings.ReplaceAll(log, "$WORK", t.script.dir))); err != nil {
+		t.Error(err)
+	}
+	t.Cleanup(func() {
+		if t.Failed() {
+			t.T.Log(log)
+		}
+	})
+}

@@ -35,21 +35,21 @@ func watchBystander(t *testing.T) {
 }
 
 // sweep fails the test if any of its processes stays, enlisted or not, and kills those that do.
-func (a *arena) sweep(root string) {
+func (a *arena) sweep() {
 	if !a.untidy && !a.t.Failed() {
 		// A supervisor whose controller was killed may still be at work.
-		if err := poll(30*time.Second, func() error { return a.strays(root, 0) }); err != nil {
+		if err := poll(30*time.Second, func() error { return a.strays(0) }); err != nil {
 			a.t.Errorf("the test left processes: %v", err)
 		}
 	}
-	if err := poll(10*time.Second, func() error { return a.strays(root, unix.SIGKILL) }); err != nil {
+	if err := poll(10*time.Second, func() error { return a.strays(unix.SIGKILL) }); err != nil {
 		a.t.Errorf("cannot kill what the test left: %v", err)
 	}
 }
 
 // strays sends sig to the test's live processes, and returns an error that names them. It knows one
 // that was never enlisted by its environment or its directory.
-func (a *arena) strays(root string, sig unix.Signal) error {
+func (a *arena) strays(sig unix.Signal) error {
 	entries, found := os.ReadDir("/proc")
 	note := func(p *process) {
 		if !p.exitsWithin(0) && !errors.Is(p.send(sig), unix.ESRCH) {
@@ -72,7 +72,7 @@ func (a *arena) strays(root string, sig unix.Signal) error {
 		dir := "/proc/" + entry.Name()
 		environ, _ := os.ReadFile(dir + "/environ")
 		cwd, _ := os.Readlink(dir + "/cwd")
-		if bytes.Contains(environ, []byte("JUDGE="+a.socket+"\x00")) || strings.HasPrefix(cwd, root+"/") {
+		if bytes.Contains(environ, []byte("JUDGE="+a.socket+"\x00")) || strings.HasPrefix(cwd, a.root+"/") {
 			cmdline, _ := os.ReadFile(dir + "/cmdline")
 			note(&process{name: string(cmdline), pidfd: pidfd})
 		}
