@@ -7,6 +7,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strings"
 	"syscall"
 	"testing"
@@ -130,6 +131,10 @@ func (b *bench) run(args ...string) (o outcome, err error) {
 	text, _ := os.ReadFile(output.Name())
 	var warnings []string
 	o.report, warnings = box.Close()
+	var covered report.Sandbox
+	if sent.Compare(&covered); box.User == nil && !slices.Equal(covered.Changed, o.report.Changed) {
+		b.Errorf("the plan that was sent finds the changes %q, and the sandbox %q", covered.Changed, o.report.Changed)
+	}
 	o.output, o.warnings = string(text), strings.Join(warnings, "\n")
 	return o, err
 }

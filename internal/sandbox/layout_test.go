@@ -95,7 +95,8 @@ func TestOddBytesInPathsSurvive(t *testing.T) {
 	b := newBench(t)
 	b.request.Dir = b.project + "/--bind \xff\n"
 	must.Do(t, os.Mkdir(b.request.Dir, 0o755))
-	b.policy.Hidden = []string{"\xfe"}
+	must.Do(t, os.WriteFile(b.request.Dir+"/\xfd", nil, 0o644))
+	b.policy.Hidden = []string{"\xfe", "\xfd"}
 	if o := b.inside(`put "$(printf '\376')"`); o.report.ChangedTotal != 1 {
 		t.Errorf("changes: %v", o.report.Changed)
 	}

@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"path/filepath"
 	"slices"
-	"strconv"
 	"strings"
 
 	"golang.org/x/sys/unix"
@@ -54,8 +53,7 @@ type stamp struct {
 	Unreadable  bool
 }
 
-// A snapshot has a stamp for each path that exists. The paths are quoted, so
-// that they survive JSON.
+// A snapshot has a stamp for each path that exists.
 type snapshot map[string]stamp
 
 func takeSnapshot(paths []watched) snapshot {
@@ -76,9 +74,9 @@ func (s snapshot) add(path string, budget *int) {
 	switch {
 	case absent(err):
 	case err != nil:
-		s[strconv.Quote(path)] = stamp{Unreadable: true}
+		s[path] = stamp{Unreadable: true}
 	case stat.Mode&unix.S_IFMT != unix.S_IFDIR:
-		s[strconv.Quote(path)] = stamp{Inode: stat.Ino, Size: stat.Size, Mode: stat.Mode, Time: stat.Ctime}
+		s[path] = stamp{Inode: stat.Ino, Size: stat.Size, Mode: stat.Mode, Time: stat.Ctime}
 	default:
 		// A directory's change time moves with its entries, which speak for
 		// themselves unless some were left out.
@@ -92,15 +90,14 @@ func (s snapshot) add(path string, budget *int) {
 				s.add(filepath.Join(path, child.Name()), budget)
 			}
 		}
-		s[strconv.Quote(path)] = dir
+		s[path] = dir
 	}
 }
 
 // changes lists how after differs from s, by path.
 func (s snapshot) changes(after snapshot) []report.Change {
 	var changes []report.Change
-	note := func(quoted, kind string) {
-		path, _ := strconv.Unquote(quoted)
+	note := func(path, kind string) {
 		changes = append(changes, report.Change{Path: path, Kind: kind})
 	}
 	for path, now := range after {
