@@ -9,6 +9,8 @@ description: |-
   cgrun runs a command in its own cgroup, with time and resource limits and an
   optional sandbox. When it returns, no process of the command is alive.
 recommends: [bubblewrap]
+rpm:
+  buildhost: localhost
 contents:
   - {src: "${TREE}/bin/cgrun", dst: /usr/bin/cgrun, expand: true}
   - {src: "${TREE}/lib/systemd/system/*", dst: /usr/lib/systemd/system/, expand: true}

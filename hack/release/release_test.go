@@ -64,6 +64,25 @@ func TestPackages(t *testing.T) {
 			}
 		}
 	}
+	installRPM(t, filepath.Join(repository, "dist", "cgrun_"+version+"_linux_amd64.rpm"))
+}
+
+// installRPM uses an empty root, where any hard dependency would be unmet.
+func installRPM(t *testing.T, file string) {
+	root := t.TempDir()
+	rpm := func(args ...string) string { return run(t, ".", append([]string{"rpm", "--root", root}, args...)...) }
+	rpm("--install", file)
+	rpm("--verify", "cgrun")
+	if got := rpm("--query", "--recommends", "cgrun"); got != "bubblewrap\n" {
+		t.Errorf("the .rpm recommends %q", got)
+	}
+	if got := run(t, ".", "chroot", root, "/usr/bin/cgrun", "--version"); !strings.Contains(got, "v"+version) {
+		t.Errorf("--version prints %q", got)
+	}
+	rpm("--erase", "cgrun")
+	if left := run(t, root, "find", "usr", "!", "-type", "d", "-o", "-name", "cgrun"); left != "" {
+		t.Errorf("erasing the .rpm leaves:\n%s", left)
+	}
 }
 
 // The module comes from a local repository and its dependencies from this machine's module cache, so
