@@ -31,8 +31,6 @@ type attempt struct {
 	lifeline int
 	started  bool
 	returned time.Time
-	// bareCgroup records the one leak that cgrun cannot prevent; see leaks.
-	bareCgroup bool
 }
 
 func (a *arena) newAttempt(name string) *attempt {
@@ -103,15 +101,16 @@ func (at *attempt) conclude() (ending, *report.Report) {
 	e := at.job.wait()
 	at.returned = time.Now()
 	lost := strings.HasPrefix(e.status, "SIG") || e.status == "2" // killed, or the Go runtime gave up
-	for deadline := time.Now().Add(patience); lost && at.supervisor != nil && at.stored() == nil; {
-		if at.supervisor.exitsWithin(time.Millisecond) || time.Now().After(deadline) {
+	// The report is judged the moment that it appears. A command that ran must get one.
+	for deadline := time.Now().Add(patience); lost && at.stored() == nil && time.Now().Before(deadline); time.Sleep(time.Millisecond) {
+		if (at.supervisor == nil || at.supervisor.exitsWithin(0)) && !at.ran() {
 			break
 		}
 	}
 	r := at.stored()
 	held := at.held()
 	switch {
-	case r == nil && at.started && !lost:
+	case r == nil && at.started:
 		at.failf("the command ran, but there is no report")
 	case r == nil:
 	case r.Cleanup == nil && at.started:
@@ -157,12 +156,6 @@ func (at *attempt) leaks(r *report.Report) error {
 			if entry == nil || entry.Name() != at.unit() {
 				return nil
 			}
-			// Without systemd the controller makes the cgroup, and then starts and briefs the supervisor.
-			// Killed in between, it leaves an empty directory that nobody is there to remove.
-			if testhost.Has(testhost.NoSystemd) && statusOf(at.job.cmd.ProcessState) == "SIGKILL" && at.stored() == nil && !at.started {
-				at.bareCgroup = true
-				return checkUnpopulated(path)
-			}
 			return fmt.Errorf("%s is left", path)
 		})
 		if err != nil {
@@ -170,12 +163,4 @@ func (at *attempt) leaks(r *report.Report) error {
 		}
 	}
 	return nil
-}
-
-func checkUnpopulated(cgroup string) error {
-	events, err := os.ReadFile(cgroup + "/cgroup.events")
-	if err == nil && !strings.Contains(string(events), "populated 0") {
-		return fmt.Errorf("%s is left, with processes", cgroup)
-	}
-	return err
 }

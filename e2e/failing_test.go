@@ -12,7 +12,7 @@ import (
 func init() {
 	// failing CALL ERRNO COMMAND... runs the command with a system call that fails.
 	programs["failing"] = func(args []string) error {
-		const usage = "usage: failing group-signal|pidfd_open|clone3|waitid EINVAL|... COMMAND [ARG...]"
+		const usage = "usage: failing group-signal|pidfd_open|clone3|waitid EINVAL|...|fatal COMMAND [ARG...]"
 		if len(args) < 3 {
 			return errors.New(usage)
 		}
@@ -27,7 +27,7 @@ func init() {
 				fault.Errno = errno
 			}
 		}
-		if !known || fault.Errno == 0 {
+		if fault.Fatal = args[1] == "fatal"; !known || fault.Errno == 0 && !fault.Fatal {
 			return errors.New(usage)
 		}
 		runtime.LockOSThread()

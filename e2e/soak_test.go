@@ -67,6 +67,7 @@ const (
 	byTimeout        route = "timeout"
 	byTerm           route = "TERM controller"
 	byKillController route = "KILL controller"
+	byKillAtEnd      route = "KILL controller at the end"
 	byStopController route = "STOP controller"
 	byKillSupervisor route = "KILL supervisor"
 	byStopSupervisor route = "STOP supervisor"
@@ -87,14 +88,14 @@ type trial struct {
 func newTrial(a *arena, seed uint64) *trial {
 	random := rand.New(rand.NewPCG(seed, 0))
 	upTo := func(limit time.Duration) time.Duration { return 1 + time.Duration(random.Int64N(int64(limit))) }
-	routes := []route{byExit, byTimeout, byTerm, byKillController, byStopController, byKillSupervisor, byStopSupervisor}
+	routes := []route{byExit, byTimeout, byTerm, byKillController, byKillAtEnd, byStopController, byKillSupervisor, byStopSupervisor}
 	tr := &trial{attempt: a.newAttempt(fmt.Sprint("seed-", seed)), route: routes[random.IntN(len(routes))], outer: 30 * time.Second}
 	tr.moment = upTo([]time.Duration{10 * time.Millisecond, 50 * time.Millisecond, 200 * time.Millisecond}[random.IntN(3)])
 	tr.settled = random.IntN(2) == 0
 
 	life := time.Hour
 	switch tr.route {
-	case byExit:
+	case byExit, byKillAtEnd:
 		life = tr.moment
 	case byTimeout, byStopController:
 		tr.flags = append(tr.flags, "--timeout="+upTo(200*time.Millisecond).String())
@@ -165,9 +166,6 @@ func (tr *trial) run() string {
 	} else if tr.route != byStopSupervisor && elapsed > tr.outer/2 {
 		tr.failf("returned after %v, as if nothing had ended the run", elapsed)
 	}
-	if tr.bareCgroup {
-		return "not started, and an empty cgroup left"
-	}
 	if r == nil || r.Cleanup == nil {
 		return "not started"
 	}
@@ -192,6 +190,12 @@ func (tr *trial) interfere() {
 		_ = controller.send(unix.SIGSTOP)
 		eventually(tr.t, func() error { return checkStopped(controller) })
 		tr.supervisor = tr.findSupervisor()
+		_ = controller.send(unix.SIGKILL)
+	case byKillAtEnd:
+		// Between the supervisor's exit and its own, the controller works alone.
+		if tr.signalSupervisor(0) {
+			tr.supervisor.exitsWithin(patience)
+		}
 		_ = controller.send(unix.SIGKILL)
 	case byKillSupervisor:
 		// The controller takes a death at birth for a kernel's fault, and starts another.

@@ -97,11 +97,11 @@ func (s *search) visitRun(c *scope.Cgroup, r Run, note []byte, depth int) int {
 func abandoned(c *scope.Cgroup) bool {
 	supervisor, err := c.Child(supervisorName)
 	if err != nil {
-		return vanished(err) && !held(c)
+		return vanished(err) && !live.Held(c.Dir())
 	}
 	defer supervisor.Close()
 	populated, err := supervisor.Populated()
-	return err == nil && !populated && !held(c)
+	return err == nil && !populated && !live.Held(c.Dir())
 }
 
 // describe fills r from what the run says of itself.
@@ -150,7 +150,7 @@ func (s *search) visitUnnoted(c *scope.Cgroup, r Run) bool {
 		var stat unix.Stat_t
 		return named || unix.Fstatat(int(c.Dir().Fd()), supervisorName, &stat, 0) == nil
 	}
-	if populated, err := c.Populated(); named && !populated && err == nil && !held(c) {
+	if populated, err := c.Populated(); named && !populated && err == nil && !live.Held(c.Dir()) {
 		s.add(&s.husks, r)
 		return true
 	}

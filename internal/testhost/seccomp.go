@@ -16,6 +16,8 @@ type Fault struct {
 	Arg   int
 	Value uint32
 	Errno syscall.Errno
+	// Fatal kills the process with SIGSYS instead.
+	Fatal bool
 }
 
 // WithFault runs body on a thread of its own, on which the kernel injects the fault. Processes that
@@ -45,12 +47,16 @@ func (f Fault) Install() error {
 	if f.Arg == 0 {
 		offset, value = 0, f.Call
 	}
+	action := unix.SECCOMP_RET_ERRNO | uint32(f.Errno)
+	if f.Fatal {
+		action = unix.SECCOMP_RET_KILL_PROCESS
+	}
 	filter := []unix.SockFilter{
 		{Code: load},
 		{Code: equal, K: f.Call, Jf: 3},
 		{Code: load, K: offset},
 		{Code: equal, K: value, Jf: 1},
-		{Code: unix.BPF_RET, K: unix.SECCOMP_RET_ERRNO | uint32(f.Errno)},
+		{Code: unix.BPF_RET, K: action},
 		{Code: unix.BPF_RET, K: unix.SECCOMP_RET_ALLOW},
 	}
 	if err := unix.Prctl(unix.PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0); err != nil {

@@ -39,3 +39,15 @@ func Decode[T any](data []byte) (value T, err error) {
 	}
 	return value, err
 }
+
+// DecodeLast returns the last whole value of several in a row, if there is one.
+func DecodeLast[T any](data []byte) (last T, found bool) {
+	mode, err := decoder()
+	for err == nil {
+		var value T
+		if data, err = mode.UnmarshalFirst(data, &value); err == nil {
+			last, found = value, true
+		}
+	}
+	return last, found
+}

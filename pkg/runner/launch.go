@@ -14,6 +14,7 @@ import (
 	"github.com/cgrun/cgrun/internal/fdpass"
 	"github.com/cgrun/cgrun/pkg/report"
 	"github.com/cgrun/cgrun/pkg/runner/internal/protocol"
+	"github.com/cgrun/cgrun/pkg/runner/internal/standby"
 	"github.com/cgrun/cgrun/pkg/scope"
 )
 
@@ -39,13 +40,16 @@ func (p *Process) launch() (err error) {
 	if p.streams, err = openStreams(p.spec, p); err != nil {
 		return err
 	}
-	if err := p.createScope(); err != nil {
-		return err
-	}
 	if p.spec.Subreaper {
 		if p.orphanage, err = openOrphanage(); err != nil {
 			return err
 		}
+	}
+	if err := p.startStandby(); err != nil {
+		return err
+	}
+	if err := p.createScope(); err != nil {
+		return err
 	}
 	err = p.startSupervisor(p.scope != nil)
 	// Seccomp may forbid clone3, and some kernels kill a child cloned out of a
@@ -58,6 +62,25 @@ func (p *Process) launch() (err error) {
 	}
 	p.orphanage.tend(p.link.pid)
 	return p.adoptGroups()
+}
+
+// startStandby starts one if this process's death could leave more than a gap in
+// the history. systemd removes an empty unit by itself.
+func (p *Process) startStandby() (err error) {
+	var scopeDir string
+	if p.placement != nil {
+		if p.placement.Alone {
+			return nil
+		}
+		scopeDir = p.placement.Dir()
+	}
+	if scopeDir == "" && p.destination.Scratch == "" && p.destination.Rewritable().File == nil {
+		return nil
+	}
+	if p.standby, err = standby.Start(p.spec.ID, scopeDir, p.destination); err == nil {
+		p.orphanage.spare(p.standby.PID())
+	}
+	return err
 }
 
 // createScope makes the tree, where systemd does not.
@@ -89,12 +112,11 @@ func (p *Process) startSupervisor(bornInside bool) error {
 	if bornInside {
 		birthplace = p.scope.Supervisor
 	}
-	// The plan travels while the supervisor starts. If this process dies before
-	// it is sent, the supervisor just exits, and an empty tree is left to gc.
+	// The plan travels while the supervisor starts.
 	plan, files := p.plan(!bornInside)
 	sent := make(chan error, 1)
 	go func() { sent <- conn.SendBy(p.clock.current().force, protocol.Request{Plan: plan}, files...) }()
-	err = l.spawn(p.spec.ID, peer, birthplace)
+	err = l.spawn(p.spec.ID, peer, p.standby.Lifeline(), birthplace)
 	_ = peer.Close()
 	sendErr := <-sent
 	if err != nil {

@@ -28,28 +28,13 @@ type link struct {
 }
 
 // spawn starts a supervisor on the socket peer, born in cgroup if that is set.
-func (l *link) spawn(id string, peer *os.File, cgroup *scope.Cgroup) error {
-	null, err := os.OpenFile(os.DevNull, os.O_RDWR, 0)
-	if err != nil {
-		return err
-	}
-	defer null.Close()
-	log, err := unix.MemfdCreate("supervisor log", unix.MFD_CLOEXEC)
-	if err != nil {
-		return os.NewSyscallError("memfd_create", err)
-	}
-	l.log = os.NewFile(uintptr(log), "supervisor log")
-
-	fd := -1
-	attr := &syscall.SysProcAttr{Setsid: true, PidFD: &fd}
+func (l *link) spawn(id string, peer, lifeline *os.File, cgroup *scope.Cgroup) (err error) {
+	var attr syscall.SysProcAttr
 	if cgroup != nil {
 		attr.UseCgroupFD, attr.CgroupFD = true, int(cgroup.Dir().Fd())
 	}
-	l.pid, err = syscall.ForkExec(reexec.Path, []string{protocol.Role, id}, &syscall.ProcAttr{
-		Env: reexec.Environ(), Files: []uintptr{null.Fd(), null.Fd(), uintptr(log), peer.Fd()}, Sys: attr,
-	})
-	if err == nil {
-		l.process, err = pidfd.New(fd)
+	if l.log, err = reexec.MemoryFile("supervisor log"); err == nil {
+		l.pid, l.process, err = reexec.Start([]string{protocol.Role, id}, []*os.File{l.log, peer, lifeline}, attr)
 	}
 	if err != nil {
 		return fmt.Errorf("cannot start the supervisor: %w", err)

@@ -31,13 +31,20 @@ func openOrphanage() (*orphanage, error) {
 	return &orphanage{reaper: reaper, exclusive: errors.Is(noChild, unix.ECHILD) && os.Getpid() != 1, untend: func() {}}, nil
 }
 
+// spare keeps a child of cgrun's own from counting as an orphan. At worst the
+// reaper takes its status, which only explains a loss.
+func (o *orphanage) spare(pid int) {
+	if o != nil {
+		_ = o.reaper.Spare(pid)
+	}
+}
+
 // tend reaps in the background, sparing the supervisor.
 func (o *orphanage) tend(supervisor int) {
 	if o == nil {
 		return
 	}
-	// At worst the reaper takes the status, which only explains a loss.
-	_ = o.reaper.Spare(supervisor)
+	o.spare(supervisor)
 	ctx, cancel := context.WithCancel(context.Background())
 	done := make(chan struct{})
 	go func() {

@@ -17,6 +17,7 @@ import (
 	"github.com/cgrun/cgrun/pkg/report"
 	"github.com/cgrun/cgrun/pkg/runner/internal/protocol"
 	"github.com/cgrun/cgrun/pkg/runner/internal/record"
+	"github.com/cgrun/cgrun/pkg/runner/internal/standby"
 	"github.com/cgrun/cgrun/pkg/runner/internal/supervisor"
 	"github.com/cgrun/cgrun/pkg/runner/internal/teardown"
 	"github.com/cgrun/cgrun/pkg/scope"
@@ -25,11 +26,14 @@ import (
 var initialised atomic.Bool
 
 // Init must be the first call in main, or in TestMain. If this process was
-// started as a run's supervisor or a sandbox's init, Init becomes that and
+// started as a run's supervisor or another of its helpers, Init becomes that and
 // never returns. Without it, every run is refused.
 func Init() {
 	if reexec.Is(protocol.Role) {
 		supervisor.Main()
+	}
+	if reexec.Is(standby.Role) {
+		standby.Main()
 	}
 	sandbox.Init()
 	initialised.Store(true)
@@ -100,6 +104,7 @@ type Process struct {
 	sampling    *sampling
 	clock       clock
 	orphanage   *orphanage
+	standby     *standby.Standby
 	// roster has what the controller killed in place of the supervisor.
 	roster teardown.Roster
 	// deadline is when the Timeout runs out, if ever. It is set at release.

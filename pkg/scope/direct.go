@@ -28,14 +28,15 @@ func (p *Placement) placeDirectly(given string) error {
 		return unavailable(fmt.Sprintf("cgroup %s is %q, so cgroups below it can hold no process", parent.path, kind),
 			"give another --cgroup-parent")
 	}
-	if _, err := os.Lstat(filepath.Join(p.plan.ParentDir, p.Unit)); err == nil {
+	if _, err := os.Lstat(p.Dir()); err == nil {
 		return nameInUse(p.Unit)
-	}
-	if len(neededControllers(p.plan.Settings)) == 0 {
-		return nil
 	}
 	moving.Lock()
 	defer moving.Unlock()
+	p.Alone = p.hasVacated() || p.mayVacate(parent)
+	if len(neededControllers(p.plan.Settings)) == 0 {
+		return nil
+	}
 	_, err = p.surveyParent(parent)
 	return err
 }

@@ -86,7 +86,7 @@ func (s *Scope) prepareParent(parent *Cgroup) error {
 	if err != nil {
 		return err
 	}
-	s.vacated = filepath.Base(p.plan.Caller.Dir) == callerLeaf && filepath.Dir(p.plan.Caller.Dir) == p.plan.ParentDir
+	s.vacated = p.hasVacated()
 	if found.vacate {
 		s.vacated = true
 		if err := vacate(parent); err != nil {
@@ -99,6 +99,20 @@ func (s *Scope) prepareParent(parent *Cgroup) error {
 		}
 	}
 	return parent.enable(found.needed, found.wanted)
+}
+
+func (p *Placement) hasVacated() bool {
+	return p.plan.Caller.Dir == filepath.Join(p.plan.ParentDir, callerLeaf)
+}
+
+// mayVacate reports whether a limit, of this scope or of one beside it, would
+// have the caller move out of the parent.
+func (p *Placement) mayVacate(parent *Cgroup) bool {
+	if p.plan.Caller.Dir != p.plan.ParentDir || parent.text(controllersFile) == "" {
+		return false
+	}
+	members, _ := parent.members()
+	return slices.Equal(members, []int{os.Getpid()})
 }
 
 func vacate(parent *Cgroup) error {

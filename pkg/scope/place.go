@@ -75,6 +75,9 @@ type Placement struct {
 	Unit string
 	// Nested says that the scope goes under another scope's payload.
 	Nested bool
+	// Alone says that the caller is the only process of the parent, and must stay
+	// so for the parent to hand out controllers; see Create.
+	Alone bool
 
 	plan plan
 }
@@ -186,6 +189,14 @@ func enclosingPayload(dir string) string {
 	return ""
 }
 
+// Dir is the directory that Create makes, or "" on the Systemd back end.
+func (p Placement) Dir() string {
+	if p.Backend != Direct {
+		return ""
+	}
+	return filepath.Join(p.plan.ParentDir, p.Unit)
+}
+
 // Settings are the values that the limits come to, by cgroup file.
 func (p Placement) Settings() map[string]string {
 	values := make(map[string]string)
@@ -198,20 +209,20 @@ func (p Placement) Settings() map[string]string {
 }
 
 type placementWire struct {
-	Backend Backend
-	Unit    string
-	Nested  bool
-	Plan    plan
+	Backend       Backend
+	Unit          string
+	Nested, Alone bool
+	Plan          plan
 }
 
 // MarshalBinary encodes p for another process of the same program.
 func (p Placement) MarshalBinary() ([]byte, error) {
-	return wire.Encode(placementWire{p.Backend, p.Unit, p.Nested, p.plan})
+	return wire.Encode(placementWire{p.Backend, p.Unit, p.Nested, p.Alone, p.plan})
 }
 
 // UnmarshalBinary is the inverse of MarshalBinary.
 func (p *Placement) UnmarshalBinary(data []byte) error {
 	decoded, err := wire.Decode[placementWire](data)
-	*p = Placement{decoded.Backend, decoded.Unit, decoded.Nested, decoded.Plan}
+	*p = Placement{decoded.Backend, decoded.Unit, decoded.Nested, decoded.Alone, decoded.Plan}
 	return err
 }

@@ -28,6 +28,8 @@ const (
 	Role = "cgrun-supervisor"
 	// SocketFD is the supervisor's end of the socket.
 	SocketFD = 3
+	// LifelineFD is a pipe that the supervisor only holds, for a standby.
+	LifelineFD = 4
 )
 
 // Request is a message from the controller. One field is set.

@@ -12,6 +12,9 @@ import (
 	"github.com/cgrun/cgrun/pkg/runner/internal/protocol"
 )
 
+// UnattendedTime bounds a Store for which nobody is waiting.
+const UnattendedTime = time.Minute
+
 // Destination is where a report goes, and the scratch directory that may go
 // once it is there. Any field may be zero.
 type Destination struct {
@@ -20,7 +23,16 @@ type Destination struct {
 	Scratch string
 }
 
-// Export prepares the destination for the supervisor.
+// Rewritable is d without a file that is a pipe or a terminal, where a second
+// report would not replace the first.
+func (d Destination) Rewritable() Destination {
+	if d.File != nil && !d.File.regular {
+		d.File = nil
+	}
+	return d
+}
+
+// Export prepares the destination for another process.
 func (d *Destination) Export(files *protocol.Files) protocol.Destination {
 	sent := protocol.Destination{History: d.History, Scratch: d.Scratch}
 	if d.File != nil {

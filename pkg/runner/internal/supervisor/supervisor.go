@@ -25,12 +25,8 @@ import (
 	"github.com/cgrun/cgrun/pkg/scope"
 )
 
-const (
-	// ackTimeout bounds the wait for a controller that may be suspended.
-	ackTimeout = 2 * time.Second
-	// storeTimeout bounds the removal of scratch, for which nobody is waiting.
-	storeTimeout = time.Minute
-)
+// ackTimeout bounds the wait for a controller that may be suspended.
+const ackTimeout = 2 * time.Second
 
 type supervisor struct {
 	conn        *fdpass.Conn[protocol.Event, protocol.Request]
@@ -103,6 +99,7 @@ func (s *supervisor) begin() (err error) {
 	if s.conn, err = fdpass.New[protocol.Event, protocol.Request](protocol.SocketFD); err != nil {
 		return err
 	}
+	unix.CloseOnExec(protocol.LifelineFD)
 	if err := reexec.Begin(protocol.Role); err != nil {
 		return err
 	}
@@ -193,7 +190,7 @@ func (s *supervisor) cover(r *report.Report) {
 		}
 	}
 	if lost {
-		s.destination.Store(r, time.Now().Add(storeTimeout))
+		s.destination.Store(r, time.Now().Add(record.UnattendedTime))
 	} else {
 		s.destination.Draft(r)
 	}

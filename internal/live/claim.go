@@ -1,11 +1,10 @@
-package inventory
+package live
 
 import (
-	"fmt"
+	"errors"
+	"os"
 
 	"golang.org/x/sys/unix"
-
-	"github.com/cgrun/cgrun/pkg/scope"
 )
 
 // Whoever answers for a scope holds a lock on its cgroup.kill: the controller
@@ -13,13 +12,16 @@ import (
 // Only the scope's owner and root can open that file, and the kernel drops the
 // lock with its last holder.
 
-func openKill(c *scope.Cgroup) (int, error) {
-	return unix.Openat(int(c.Dir().Fd()), "cgroup.kill", unix.O_WRONLY|unix.O_CLOEXEC, 0)
+func openKill(scope *os.File) (int, error) {
+	return unix.Openat(int(scope.Fd()), "cgroup.kill", unix.O_WRONLY|unix.O_CLOEXEC, 0)
 }
 
-// held reports whether anyone may answer for the scope. It takes no lock.
-func held(c *scope.Cgroup) bool {
-	fd, err := openKill(c)
+func vanished(err error) bool { return errors.Is(err, unix.ENOENT) || errors.Is(err, unix.ENODEV) }
+
+// Held reports whether anyone may answer for the scope of that directory. It
+// takes no lock.
+func Held(scope *os.File) bool {
+	fd, err := openKill(scope)
 	if err != nil {
 		return !vanished(err)
 	}
@@ -28,18 +30,14 @@ func held(c *scope.Cgroup) bool {
 	return unix.FcntlFlock(uintptr(fd), unix.F_OFD_GETLK, &lock) != nil || lock.Type != unix.F_UNLCK
 }
 
-// claim elects one of several callers to signal a scope and record its end.
-// A caller inside the scope is refused.
-func (r Run) claim(c *scope.Cgroup) (release func(), first bool, err error) {
-	if err := checkOutside(r, c); err != nil {
-		return nil, false, err
-	}
-	fd, err := openKill(c)
+// Claim elects one of several callers to answer for the scope, until release.
+func Claim(scope *os.File) (release func(), first bool, err error) {
+	fd, err := openKill(scope)
 	if vanished(err) {
 		return func() {}, false, nil
 	}
 	if err != nil {
-		return nil, false, fmt.Errorf("cannot stop %s: open its cgroup.kill: %w", c.Path(), err)
+		return nil, false, &os.PathError{Op: "open", Path: "cgroup.kill", Err: err}
 	}
 	err = unix.FcntlFlock(uintptr(fd), unix.F_OFD_SETLK, &unix.Flock_t{Type: unix.F_WRLCK})
 	return func() { _ = unix.Close(fd) }, err == nil, nil

@@ -1,0 +1,44 @@
+package reexec
+
+import (
+	"os"
+	"syscall"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/cgrun/cgrun/internal/pidfd"
+)
+
+// Start runs this executable in the role argv[0], in a session of its own. The
+// files become its descriptors from 2 up; 0, 1 and any that is nil are /dev/null.
+func Start(argv []string, files []*os.File, attr syscall.SysProcAttr) (pid int, process *pidfd.Handle, err error) {
+	null, err := unix.Open(os.DevNull, unix.O_RDWR|unix.O_CLOEXEC, 0)
+	if err != nil {
+		return 0, nil, &os.PathError{Op: "open", Path: os.DevNull, Err: err}
+	}
+	defer unix.Close(null)
+	fds := []uintptr{uintptr(null), uintptr(null)}
+	for _, file := range files {
+		if file == nil {
+			fds = append(fds, uintptr(null))
+		} else {
+			fds = append(fds, file.Fd())
+		}
+	}
+	fd := -1
+	attr.Setsid, attr.PidFD = true, &fd
+	if pid, err = syscall.ForkExec(Path, argv, &syscall.ProcAttr{Env: Environ(), Files: fds, Sys: &attr}); err != nil {
+		return 0, nil, err
+	}
+	process, err = pidfd.New(fd)
+	return pid, process, err
+}
+
+// MemoryFile makes a file for a role to write or read, which never blocks.
+func MemoryFile(name string) (*os.File, error) {
+	fd, err := unix.MemfdCreate(name, unix.MFD_CLOEXEC)
+	if err != nil {
+		return nil, os.NewSyscallError("memfd_create", err)
+	}
+	return os.NewFile(uintptr(fd), name), nil
+}
