@@ -24,12 +24,12 @@ func Name(id, random string) (string, error) {
 }
 
 // Make creates the directory for its owner alone; an id of -1 is the caller's.
-// It returns the directory with a shared flock, which marks it as in use.
+// It returns the directory as Hold does.
 func Make(path string, uid, gid int) (*os.File, error) {
 	if err := os.Mkdir(path, 0o700); err != nil {
 		return nil, err
 	}
-	dir, err := os.OpenFile(path, os.O_RDONLY|unix.O_DIRECTORY|unix.O_NOFOLLOW, 0)
+	dir, err := Hold(path)
 	if err == nil {
 		// The umask may have taken the owner's own permissions.
 		err = errors.Join(dir.Chmod(0o700), dir.Chown(uid, gid))
@@ -39,9 +39,17 @@ func Make(path string, uid, gid int) (*os.File, error) {
 		_ = os.Remove(path)
 		return nil, err
 	}
-	// Without locks on this file system, the directory's age still protects it.
-	_ = unix.Flock(int(dir.Fd()), unix.LOCK_SH|unix.LOCK_NB)
 	return dir, nil
+}
+
+// Hold opens the directory with a shared flock, which marks it as in use.
+func Hold(path string) (*os.File, error) {
+	dir, err := os.OpenFile(path, os.O_RDONLY|unix.O_DIRECTORY|unix.O_NOFOLLOW, 0)
+	if err == nil {
+		// Without locks on this file system, the directory's age still protects it.
+		_ = unix.Flock(int(dir.Fd()), unix.LOCK_SH|unix.LOCK_NB)
+	}
+	return dir, err
 }
 
 // Remove deletes the directory at path and what it holds. It follows no link

@@ -253,5 +253,6 @@ func (p *Process) close() {
 		_ = p.scope.Close()
 	}
 	_ = p.owner.Close()
+	_ = p.scratch.Close()
 	p.destination.Close()
 }

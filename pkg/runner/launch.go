@@ -12,6 +12,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/cgrun/cgrun/internal/fdpass"
+	"github.com/cgrun/cgrun/internal/scratch"
 	"github.com/cgrun/cgrun/pkg/report"
 	"github.com/cgrun/cgrun/pkg/runner/internal/protocol"
 	"github.com/cgrun/cgrun/pkg/runner/internal/standby"
@@ -61,7 +62,11 @@ func (p *Process) launch() (err error) {
 		return err
 	}
 	p.orphanage.tend(p.link.pid)
-	return p.adoptGroups()
+	if err := p.adoptGroups(); err != nil || p.destination.Scratch == "" {
+		return err
+	}
+	p.scratch, err = scratch.Hold(p.destination.Scratch)
+	return err
 }
 
 // startStandby starts one if this process's death could leave more than a gap in

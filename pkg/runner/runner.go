@@ -105,6 +105,8 @@ type Process struct {
 	clock       clock
 	orphanage   *orphanage
 	standby     *standby.Standby
+	// scratch is held against gc, which would take it once the supervisor has gone.
+	scratch *os.File
 	// roster has what the controller killed in place of the supervisor.
 	roster teardown.Roster
 	// deadline is when the Timeout runs out, if ever. It is set at release.
