@@ -12,6 +12,9 @@
 // any other new child counts as an orphan, one of os/exec included. The flag
 // belongs to the whole process: have one Reaper at a time, used by one
 // goroutine.
+//
+// Children are listed from /proc, which must belong to this PID namespace. With
+// hidepid, one that runs as another user is not listed.
 package reap
 
 import (
@@ -227,6 +230,10 @@ func (r *Reaper) Populated() (populated bool, err error) {
 func (r *Reaper) eachChild(visit func(pid int, exited bool) error) error {
 	if _, _, err := r.nextZombie(); err != nil {
 		return unlessNoChild(err)
+	}
+	// The numbers of another namespace would leave children out.
+	if err := proc.Check(); err != nil {
+		return err
 	}
 	start := time.Now()
 	pids, err := proc.PIDs()

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"os"
 	"os/exec"
+	"runtime"
 	"slices"
 	"strconv"
 	"strings"
@@ -17,6 +18,7 @@ import (
 
 	"github.com/cgrun/cgrun/internal/must"
 	"github.com/cgrun/cgrun/internal/pidfd"
+	"github.com/cgrun/cgrun/internal/testhost"
 	"github.com/cgrun/cgrun/pkg/reap"
 )
 
@@ -95,7 +97,14 @@ func TestOrphanCountsUntilItIsReaped(t *testing.T) {
 	wantPopulated(t, reaper, false)
 }
 
+// The kernel keeps a list of children for each thread.
+func keepChildrenInOrder(t *testing.T) {
+	runtime.LockOSThread()
+	t.Cleanup(runtime.UnlockOSThread)
+}
+
 func TestOtherChildrenKeepTheirStatuses(t *testing.T) {
+	keepChildrenInOrder(t)
 	exited := func(status int) *exec.Cmd {
 		cmd := exec.Command("sh", "-c", fmt.Sprint("exit ", status))
 		must.Do(t, cmd.Start())
@@ -174,6 +183,7 @@ func TestRunReapsOrphansAsTheyDie(t *testing.T) {
 }
 
 func TestRunLooksBehindASparedZombie(t *testing.T) {
+	keepChildrenInOrder(t)
 	reaper := start(t)
 	spared := exec.Command("sh", "-c", "exit 4")
 	must.Do(t, spared.Start())
@@ -190,6 +200,22 @@ func TestRunLooksBehindASparedZombie(t *testing.T) {
 	<-reaped
 	if err := spared.Wait(); spared.ProcessState.ExitCode() != 4 {
 		t.Errorf("the spared child gave %v", err)
+	}
+}
+
+// Such a /proc does not show the earlier child, which would then pass for an orphan.
+func TestProcOfAnotherNamespaceIsRefused(t *testing.T) {
+	if os.Getpid() != 1 {
+		testhost.Need(t, testhost.Root, testhost.Bwrap)
+		out, err := exec.Command("unshare", "--pid", "--fork", os.Args[0], "-test.run=^"+t.Name()+"$").CombinedOutput()
+		if err != nil {
+			t.Errorf("%v\n%s", err, out)
+		}
+		return
+	}
+	must.Do(t, exec.Command("sleep", "600").Start()) // It ends with the namespace.
+	if _, err := reap.Start(); err == nil || !strings.Contains(err.Error(), "another PID namespace") {
+		t.Errorf("Start gave %v", err)
 	}
 }
 
