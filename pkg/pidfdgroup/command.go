@@ -1,8 +1,11 @@
 package pidfdgroup
 
 import (
+	"errors"
 	"fmt"
+	"math"
 	"os"
+	"slices"
 	"strings"
 	"syscall"
 
@@ -91,6 +94,30 @@ func (e *ExecError) Error() string {
 }
 
 func (e *ExecError) Unwrap() error { return e.Errno }
+
+func (c *Command) check() error {
+	if len(c.Args) == 0 {
+		return errors.New("no command")
+	}
+	hasNUL := func(text string) bool { return strings.IndexByte(text, 0) >= 0 }
+	if slices.ContainsFunc(c.Args, hasNUL) || slices.ContainsFunc(c.Env, hasNUL) || hasNUL(c.Path) || hasNUL(c.Dir) {
+		return errors.New("an argument, variable or path contains a NUL byte")
+	}
+	// The kernel takes 32 bits, and reads -1 as "leave it as it is".
+	if user := c.Credential; user != nil {
+		for _, id := range append([]int{user.UID, user.GID}, user.Groups...) {
+			if id < 0 || id >= math.MaxUint32 {
+				return fmt.Errorf("%d is not a user or group id", id)
+			}
+		}
+	}
+	for fd, file := range c.Files {
+		if fd < 0 || fd >= math.MaxInt32 || int(file.Fd()) < 0 {
+			return fmt.Errorf("descriptor %d is not an open file", fd)
+		}
+	}
+	return nil
+}
 
 func (c *Command) program() string {
 	if c.Path != "" {

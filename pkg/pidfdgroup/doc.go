@@ -13,4 +13,7 @@
 // Group signals need Linux 6.9. A process that calls setsid or setpgid leaves
 // its group and is no longer seen here; a zombie still counts as a member.
 // Packages reap and scope cover those.
+//
+// An Owner keeps a descriptor for each group until it is closed. A gate is a
+// full fork, so starting one takes longer the more memory this process has.
 package pidfdgroup

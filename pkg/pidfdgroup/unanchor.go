@@ -83,7 +83,7 @@ func (o *Owner) Unanchor(ctx context.Context, group Group, stop syscall.Signal) 
 		a := e.anchor
 		e.anchor = nil
 		o.mu.Unlock()
-		if a != nil && stop != 0 && hasDefaultAction(group.PID, stop) {
+		if a != nil && stop > 0 && hasDefaultAction(group.PID, stop) {
 			_, _ = a.pipe.Write([]byte{0}) // An anchor that is gone can do nothing.
 		}
 		return a.dismiss(ctx)
