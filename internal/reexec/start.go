@@ -11,6 +11,7 @@ import (
 
 // Start runs this executable in the role argv[0], in a session of its own. The
 // files become its descriptors from 2 up; 0, 1 and any that is nil are /dev/null.
+// Its timers may be 1 ms late, and it must not pass that on; see WithTimerSlack.
 func Start(argv []string, files []*os.File, attr syscall.SysProcAttr) (pid int, process *pidfd.Handle, err error) {
 	null, err := unix.Open(os.DevNull, unix.O_RDWR|unix.O_CLOEXEC, 0)
 	if err != nil {
@@ -27,7 +28,10 @@ func Start(argv []string, files []*os.File, attr syscall.SysProcAttr) (pid int, 
 	}
 	fd := -1
 	attr.Setsid, attr.PidFD = true, &fd
-	if pid, err = syscall.ForkExec(Path, argv, &syscall.ProcAttr{Env: Environ(), Files: fds, Sys: &attr}); err != nil {
+	WithTimerSlack(roleSlack, func() {
+		pid, err = syscall.ForkExec(Path, argv, &syscall.ProcAttr{Env: Environ(), Files: fds, Sys: &attr})
+	})
+	if err != nil {
 		return 0, nil, err
 	}
 	process, err = pidfd.New(fd)

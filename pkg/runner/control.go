@@ -32,6 +32,7 @@ func (p *Process) control(ctx context.Context, started chan<- struct{}) {
 		p.refuse(err)
 		return
 	}
+	p.publish()
 	p.release()
 	if p.sandbox != nil {
 		p.sandbox.start()
@@ -107,7 +108,7 @@ func (p *Process) follow(started chan<- struct{}) (*protocol.Final, error) {
 // evidence: the groups again, and the whole scope.
 func (p *Process) confirm(final *protocol.Final) {
 	final.Into(&p.result.Report)
-	p.leaveDraft(p.draft(true))
+	p.leave(p.draft(true), false)
 	_ = p.link.conn.SendBy(time.Now(), protocol.Request{Ack: true})
 	patience, cancel := p.within(forceTime / 2)
 	defer cancel()
@@ -146,39 +147,6 @@ func (p *Process) conclude(supervised bool) {
 	cancelDraft()
 	cleanup.Verdict = record.Verdict(cleanup, supervised)
 	p.streams.fill(p.result)
-}
-
-// draft is the report as it stands, as a lost controller's.
-func (p *Process) draft(supervised bool) *report.Report {
-	draft, cleanup := p.result.Report, *p.result.Cleanup
-	draft.Cleanup, cleanup.ControllerLost, cleanup.Verdict = &cleanup, true, record.Verdict(&cleanup, supervised)
-	return &draft
-}
-
-// leaveDraft gives the standby a report that keeps the scratch directory: the
-// verdict is not final.
-func (p *Process) leaveDraft(draft *report.Report) {
-	destination := p.destination
-	destination.Scratch = ""
-	p.standby.Leave(draft, destination)
-}
-
-// draftSoon stores a draft if the output keeps this process waiting for a
-// reader. The supervisor can no longer cover for it.
-func (p *Process) draftSoon(supervised bool) (cancel func()) {
-	const soon = 100 * time.Millisecond
-	draft := p.draft(supervised)
-	stored := make(chan struct{})
-	timer := time.AfterFunc(soon, func() {
-		defer close(stored)
-		p.leaveDraft(draft)
-		p.destination.Draft(draft)
-	})
-	return func() {
-		if !timer.Stop() {
-			<-stored
-		}
-	}
 }
 
 // refuse clears away a launch in which nothing has run.
@@ -223,12 +191,8 @@ func (p *Process) within(d time.Duration) (context.Context, context.CancelFunc) 
 }
 
 func (p *Process) store() {
-	r := &p.result.Report
-	// For the history alone a clean draft will do, which spares copying the output.
-	if p.destination.File != nil || p.destination.Scratch != "" || r.Cleanup == nil || r.Cleanup.Verdict != report.Clean {
-		p.standby.Leave(r, p.destination)
-	}
-	p.destination.Store(r, p.clock.lastMoment(p.spec.teardownTime()))
+	p.leave(&p.result.Report, true)
+	p.destination.Store(&p.result.Report, p.clock.lastMoment(p.spec.teardownTime()))
 	ctx, cancel := p.within(forceTime)
 	defer cancel()
 	p.standby.Dismiss(ctx)

@@ -2,6 +2,7 @@ package runner
 
 import (
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
@@ -12,10 +13,10 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/cgrun/cgrun/internal/fdpass"
+	"github.com/cgrun/cgrun/internal/live"
 	"github.com/cgrun/cgrun/internal/scratch"
 	"github.com/cgrun/cgrun/pkg/report"
 	"github.com/cgrun/cgrun/pkg/runner/internal/protocol"
-	"github.com/cgrun/cgrun/pkg/runner/internal/standby"
 	"github.com/cgrun/cgrun/pkg/scope"
 )
 
@@ -69,25 +70,6 @@ func (p *Process) launch() (err error) {
 	return err
 }
 
-// startStandby starts one if this process's death could leave more than a gap in
-// the history. systemd removes an empty unit by itself.
-func (p *Process) startStandby() (err error) {
-	var scopeDir string
-	if p.placement != nil {
-		if p.placement.Alone {
-			return nil
-		}
-		scopeDir = p.placement.Dir()
-	}
-	if scopeDir == "" && p.destination.Scratch == "" && p.destination.Rewritable().File == nil {
-		return nil
-	}
-	if p.standby, err = standby.Start(p.spec.ID, scopeDir, p.destination); err == nil {
-		p.orphanage.spare(p.standby.PID())
-	}
-	return err
-}
-
 // createScope makes the tree, where systemd does not.
 func (p *Process) createScope() (err error) {
 	if p.placement == nil || p.placement.Backend != scope.Direct {
@@ -117,27 +99,35 @@ func (p *Process) startSupervisor(bornInside bool) error {
 	if bornInside {
 		birthplace = p.scope.Supervisor
 	}
-	// The plan travels while the supervisor starts.
-	plan, files := p.plan(!bornInside)
-	sent := make(chan error, 1)
-	go func() { sent <- conn.SendBy(p.clock.current().force, protocol.Request{Plan: plan}, files...) }()
 	err = l.spawn(p.spec.ID, peer, p.standby.Lifeline(), birthplace)
 	_ = peer.Close()
-	sendErr := <-sent
 	if err != nil {
 		l.close()
 		return err
 	}
+	plan, files := p.plan(!bornInside)
+	err = conn.SendBy(p.clock.current().force, protocol.Request{Plan: plan}, files...)
 	p.setLink(l)
-	if sendErr != nil && !errors.Is(sendErr, unix.EPIPE) && !errors.Is(sendErr, unix.ECONNRESET) {
-		return fmt.Errorf("cannot brief the supervisor: %w", sendErr)
+	if err != nil && !errors.Is(err, unix.EPIPE) && !errors.Is(err, unix.ECONNRESET) {
+		return fmt.Errorf("cannot brief the supervisor: %w", err)
 	}
+	p.rehearse()
 
 	event, scopeFiles, err := p.expect(func(event protocol.Event) bool { return event.Placed != nil })
 	if err == nil && event.Placed.Scope != nil {
 		p.scope, err = scope.Import(*event.Placed.Scope, scopeFiles)
 	}
 	return err
+}
+
+// rehearse uses the supervisor's start for the first, slow encodings of what
+// comes later. Only systemd leaves time for work that is not needed anyway.
+func (p *Process) rehearse() {
+	_, _ = json.Marshal(&report.Report{})
+	live.Note{}.Encode()
+	if p.scope == nil && p.placement != nil {
+		protocol.Rehearse()
+	}
 }
 
 func (p *Process) setLink(l *link) {

@@ -8,6 +8,7 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/cgrun/cgrun/internal/reexec"
 	"github.com/cgrun/cgrun/internal/scratch"
 	"github.com/cgrun/cgrun/internal/text"
 	"github.com/cgrun/cgrun/pkg/pidfdgroup"
@@ -127,8 +128,8 @@ func (p *Process) plan(enter bool) (*protocol.Plan, protocol.Files) {
 	spec := p.spec
 	var files protocol.Files
 	plan := &protocol.Plan{
-		Report: p.result.Report, Destination: p.destination.Export(&files), Detached: spec.Detached,
-		Credential: spec.User.credential(), Nice: spec.Nice, Signals: pidfdgroup.CurrentSignals(),
+		Report: p.result.Report, Destination: p.destination.Export(&files),
+		Credential: spec.User.credential(), Nice: spec.Nice, Signals: pidfdgroup.CurrentSignals(), TimerSlack: reexec.TimerSlack(),
 		AllowNoGroups: spec.AllowMissing.Groups, AllowNoCgroup: spec.AllowMissing.Cgroup,
 		Timeout: spec.Timeout, CPUTime: spec.CPUTime, WaitAll: spec.WaitAll,
 		ExitGrace: spec.ExitGrace, Grace: spec.Grace, KillWait: spec.KillWait,

@@ -5,11 +5,15 @@ import (
 	"fmt"
 	"slices"
 	"sync"
+	"time"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/cgrun/cgrun/internal/manager"
 )
+
+// noticeTime is how long systemd has to remove an empty unit unasked.
+const noticeTime = 50 * time.Millisecond
 
 func (s *Scope) removeUnit(ctx context.Context) error {
 	// systemd collects a unit in the turn of its loop that removes the cgroup,
@@ -21,7 +25,6 @@ func (s *Scope) removeUnit(ctx context.Context) error {
 	if now.populated {
 		return s.Root.failed("remove", "", unix.EBUSY)
 	}
-	// It notices by itself, but the kernel may tell it 10 ms late, so ask too.
 	ctx, cancel := context.WithTimeout(ctx, managerWait)
 	var watching sync.WaitGroup
 	watching.Go(func() {
@@ -29,7 +32,17 @@ func (s *Scope) removeUnit(ctx context.Context) error {
 			cancel()
 		}
 	})
-	err = s.placement.talk(ctx, func(conn *manager.Conn) error { return conn.Stop(ctx, s.InvocationID) })
+	// It notices by itself, and a request would only be in its way. But so soon
+	// after the unit's start, the kernel holds the news back.
+	if time.Since(s.started) > notifySpacing {
+		select {
+		case <-ctx.Done():
+		case <-time.After(noticeTime):
+		}
+	}
+	if err = ctx.Err(); err == nil {
+		err = s.placement.talk(ctx, func(conn *manager.Conn) error { return conn.Stop(ctx, s.InvocationID) })
+	}
 	cancel()
 	watching.Wait()
 	if err != nil && !s.Root.removed() {

@@ -97,13 +97,13 @@ type Plan struct {
 	// has to finish it.
 	Report      report.Report
 	Destination Destination
-	Detached    bool
 
 	// Commands begins with the main one; the rest are sidecars.
 	Commands   []Command
 	Credential *pidfdgroup.Credential
 	Nice       *int
 	Signals    pidfdgroup.Signals
+	TimerSlack int
 	Sandbox    *Sandbox
 
 	// Enrol is set on the systemd back end, and Scope on the other.

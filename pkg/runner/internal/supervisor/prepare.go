@@ -9,15 +9,13 @@ import (
 	"slices"
 	"strings"
 	"syscall"
-	"time"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/cgrun/cgrun/internal/fdpass"
-	"github.com/cgrun/cgrun/internal/live"
 	"github.com/cgrun/cgrun/internal/proc"
+	"github.com/cgrun/cgrun/internal/reexec"
 	"github.com/cgrun/cgrun/internal/scratch"
-	"github.com/cgrun/cgrun/internal/units"
 	"github.com/cgrun/cgrun/pkg/pidfdgroup"
 	"github.com/cgrun/cgrun/pkg/reap"
 	"github.com/cgrun/cgrun/pkg/report"
@@ -48,6 +46,8 @@ func (s *supervisor) place() (err error) {
 	case s.plan.Enrol != nil:
 		ctx, cancel := context.WithTimeout(context.Background(), s.plan.LaunchTimeout)
 		defer cancel()
+		// This process has one processor, so that runs while it waits for systemd.
+		go protocol.Rehearse()
 		s.scope, err = s.plan.Enrol.Enrol(ctx)
 		if err == nil {
 			placed.Scope = new(scope.Handover)
@@ -113,7 +113,7 @@ func (s *supervisor) own() (err error) {
 	if commands[0].Terminal != nil {
 		s.run.WatchHangUps()
 	}
-	err = s.launcher.start(commands)
+	reexec.WithTimerSlack(s.plan.TimerSlack, func() { err = s.launcher.start(commands) })
 	if errors.Is(err, pidfdgroup.ErrUnsupported) {
 		return &report.Error{
 			Cause:  "the groups layer is missing: " + err.Error(),
@@ -190,8 +190,8 @@ func (s *supervisor) confirm() error {
 	return s.scope.Verify()
 }
 
-// announce describes the run to operators, and gives the controller its own
-// pidfds. With another user, that must be done while this process is root's.
+// announce gives the controller its own pidfds. With another user, that must be
+// done while this process is root's.
 func (s *supervisor) announce() error {
 	r := &s.plan.Report
 	if s.scope != nil {
@@ -199,8 +199,6 @@ func (s *supervisor) announce() error {
 		r.Limits = s.scope.Payload.Limits()
 		r.Limits.TimeoutSeconds, r.Limits.IdleTimeoutSeconds = asked.TimeoutSeconds, asked.IdleTimeoutSeconds
 		r.Limits.CPUTimeSeconds = asked.CPUTimeSeconds
-		// Without the note the run is as safe, only harder to find.
-		_ = s.scope.Root.SetNote("run", s.live().Encode())
 	}
 	ready := protocol.Ready{Groups: slices.Concat(s.run.Groups, s.run.Carriers), Limits: r.Limits}
 	var files []*os.File
@@ -213,29 +211,6 @@ func (s *supervisor) announce() error {
 		files = append(files, file)
 	}
 	return s.tell(protocol.Event{Ready: &ready}, files...)
-}
-
-func (s *supervisor) live() live.Note {
-	r := &s.plan.Report
-	note := live.Note{
-		ID: r.ID, Command: r.Command, Origin: r.Origin, Limits: r.Limits, Sandbox: r.Sandbox,
-		Backend: string(scope.Direct), Leader: s.run.Groups[0].PID, Detached: s.plan.Detached,
-		StopSignal: units.SignalName(s.plan.StopSignals[0]), GraceSeconds: new(s.plan.Grace.Seconds()),
-		Scratch: s.destination.Scratch,
-	}
-	if s.plan.Enrol != nil {
-		note.Backend = string(scope.Systemd)
-	}
-	if s.destination.History != nil {
-		note.HistoryDir = s.destination.History.Dir
-	}
-	for _, group := range s.run.Groups[1:] {
-		note.SidecarLeaders = append(note.SidecarLeaders, group.PID)
-	}
-	if s.plan.Timeout > 0 {
-		note.Deadline = time.Now().Add(s.plan.Timeout)
-	}
-	return note
 }
 
 // dropPrivileges makes this process the command's user, whose processes must

@@ -20,7 +20,11 @@ func (r *Run) observe() report.Cleanup {
 }
 
 // Empty reports whether every layer that is not waived reads empty.
-func (r *Run) Empty() bool { return allVacant(new(r.observe())) }
+func (r *Run) Empty() bool {
+	// The kernel walks a whole group to probe it and every child to find a zombie,
+	// so the cgroup goes first.
+	return Vacant(ProbeCgroup(r.Payload)) && allVacant(new(r.observe()))
+}
 
 func allVacant(seen *report.Cleanup) bool {
 	return seen.Reaper.State == report.Empty && Vacant(seen.Cgroup.Layer) && GroupsVacant(seen.Groups)
