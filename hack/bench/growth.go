@@ -4,19 +4,22 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 	"time"
+
+	"golang.org/x/sys/unix"
 )
 
 const growthHeader = `Growth. Each size is ten times the one before, so a factor above 10 grows faster than the work.
 
-| Work | Size | Time | Factor | A second | cgrun's memory | Factor |
-|---|---|---|---|---|---|---|
+| Work | Size | cgrun | Factor | A second | Peer | Factor | cgrun's memory | Factor |
+|---|---|---|---|---|---|---|---|---|
 `
 
 // point is what one size cost.
 type point struct {
-	time   samples
-	memory float64
+	time, peer samples
+	memory     float64
 }
 
 // grow prints a row for each size that fits. One unit of work takes about this
@@ -25,20 +28,21 @@ func grow(work, memoryKind string, sizes []int, unitMiB, unitPIDs float64, measu
 	var previous point
 	for _, n := range sizes {
 		if float64(n)*unitMiB > number("/proc/meminfo", "MemAvailable:")/1024 || float64(n)*unitPIDs > 0.8*number("/proc/sys/kernel/pid_max", "") {
-			fmt.Printf("| %s | %d | too large for this machine | | | | |\n", work, n)
+			fmt.Printf("| %s | %d | too large for this machine | | | | | | |\n", work, n)
 			continue
 		}
 		p, err := measure(n)
 		if err != nil {
 			return err
 		}
-		var slower, larger string
+		var slower, peerSlower, larger string
 		if previous.time != nil {
 			slower = fmt.Sprintf("%.1f×", p.time.median()/previous.time.median())
+			peerSlower = fmt.Sprintf("%.1f×", p.peer.median()/previous.peer.median())
 			larger = fmt.Sprintf("%.1f×", p.memory/previous.memory)
 		}
-		fmt.Printf("| %s | %d | %s | %s | %.0f | %.1f MiB %s | %s |\n",
-			work, n, p.time.format("ms"), slower, float64(n)*1000/p.time.median(), p.memory, memoryKind, larger)
+		fmt.Printf("| %s | %d | %s | %s | %.0f | %s | %s | %.1f MiB %s | %s |\n",
+			work, n, p.time.format("ms"), slower, float64(n)*1000/p.time.median(), p.peer.format("ms"), peerSlower, p.memory, memoryKind, larger)
 		previous = p
 	}
 	return nil
@@ -93,49 +97,85 @@ func (e ending) peak() (float64, error) {
 	}
 }
 
-func (b *bench) growCrowd(work string, of func(n int) ending) error {
+func (b *bench) growCrowd(work string, of func(n int) ending, peer func(n int) (float64, error)) error {
 	sizes := []int{200, 2000, 20000}
 	if b.quick {
 		sizes = []int{10, 100}
 	}
 	return grow(work, "peak RSS", sizes, 0.15, 1, func(n int) (point, error) {
-		s, err := interleave(b.scaled(3, 1), of(n).time)
+		s, err := interleave(b.scaled(3, 1), of(n).time, func() (float64, error) { return peer(n) })
 		if err != nil {
 			return point{}, err
 		}
 		memory, err := of(n).peak()
-		return point{s[0], memory}, err
+		return point{s[0], s[1], memory}, err
 	})
 }
 
-func (b *bench) growTeardown() error { return b.growCrowd("processes in a teardown", teardown) }
-func (b *bench) growOrphans() error  { return b.growCrowd("orphans reaped", orphans) }
+func (b *bench) growTeardown() error {
+	return b.growCrowd("processes in a teardown; the peer is `cgroup.kill`", teardown, b.bareKill)
+}
 
-// growRuns starts runs until all are live at once, and then ends them.
+func (b *bench) growOrphans() error {
+	return b.growCrowd("orphans reaped; the peer is a `wait4` loop", orphans, bareReap)
+}
+
+// bareReap adopts the orphans itself, and reaps them as an init does.
+func bareReap(n int) (float64, error) {
+	if err := unix.Prctl(unix.PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0); err != nil {
+		return 0, err
+	}
+	defer func() { _ = unix.Prctl(unix.PR_SET_CHILD_SUBREAPER, 0, 0, 0, 0) }()
+	h, err := hold(command(crowdOf(n, false)...))
+	if err != nil {
+		return 0, err
+	}
+	time.Sleep(pause)
+	start := time.Now()
+	err = h.release()
+	for reaped := 0; err == nil && reaped < n; {
+		if _, err = unix.Wait4(-1, nil, 0, nil); err == nil {
+			reaped++
+		} else if errors.Is(err, unix.EINTR) {
+			err = nil
+		}
+	}
+	return millisecondsSince(start), err
+}
+
 func (b *bench) growRuns() error {
 	sizes := []int{b.scaled(100, 2), b.scaled(1000, 20)}
-	return grow("concurrent runs, started and ended", "Pss", sizes, 5, 16, func(n int) (point, error) {
+	return grow("concurrent runs, started and ended; the peer is `systemd-run --wait --pipe`", "Pss", sizes, 5, 16, func(n int) (point, error) {
 		var memory float64
-		s, err := interleave(b.scaled(3, 1), func() (float64, error) {
-			runs := make([]*held, n)
-			start := time.Now()
-			err := eightAtATime(n, func(i int) (err error) {
-				runs[i], err = holdUnderCgrun(sleeper())
-				return err
-			})
-			starting := millisecondsSince(start)
-			runs = slices.DeleteFunc(runs, func(h *held) bool { return h == nil })
+		weigh := func(runs []*held) {
 			memory = 0
 			for _, h := range runs {
 				memory += pss(h.cgrunProcesses()...)
 			}
-			start = time.Now()
-			err = errors.Join(err, eightAtATime(len(runs), func(i int) error { return runs[i].release() }))
-			return starting + millisecondsSince(start), err
-		})
+		}
+		s, err := interleave(b.scaled(3, 1), allAtOnce(n, "cgrun --", weigh), allAtOnce(n, inService+"--", func([]*held) {}))
 		if err != nil {
 			return point{}, err
 		}
-		return point{s[0], memory}, nil
+		return point{s[0], s[1], memory}, nil
 	})
+}
+
+// allAtOnce starts runs until all are live, and then ends them. Meanwhile, off the
+// clock, it calls look.
+func allAtOnce(n int, launcher string, look func([]*held)) trial {
+	return func() (float64, error) {
+		runs := make([]*held, n)
+		start := time.Now()
+		err := eightAtATime(n, func(i int) (err error) {
+			runs[i], err = hold(command(append(strings.Fields(launcher), sleeper()...)...))
+			return err
+		})
+		starting := millisecondsSince(start)
+		runs = slices.DeleteFunc(runs, func(h *held) bool { return h == nil })
+		look(runs)
+		start = time.Now()
+		err = errors.Join(err, eightAtATime(len(runs), func(i int) error { return runs[i].release() }))
+		return starting + millisecondsSince(start), err
+	}
 }
