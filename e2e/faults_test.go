@@ -2,6 +2,7 @@ package e2e_test
 
 import (
 	"fmt"
+	"math/rand/v2"
 	"os"
 	"path/filepath"
 	"strconv"
@@ -72,8 +73,34 @@ func limitedCgroup(t *testing.T, file string, limit int) string {
 	return dir
 }
 
-// The limit covers the supervisor, the gate and the command. The controller stays outside it: a Go
-// program that cannot start a thread dies, and a run that loses both parties is left to gc.
+// sharingLimit runs cgrun and its command under one limit on processes, as a user who has no other.
+func sharingLimit(t *testing.T, limit int) []string {
+	// Test hosts that run at once share the kernel's count for a user.
+	uid := strconv.Itoa(20000 + rand.IntN(40000))
+	return []string{"sh", "-c", `chown -R "$1" "$0" && echo 0 >"$0/cgroup.procs" && shift && exec "$@"`, testhost.NewCgroup(t), uid,
+		"setpriv", "--reuid=" + uid, "--regid=" + uid, "--clear-groups", "prlimit", fmt.Sprint("--nproc=", limit)}
+}
+
+func TestProcessesExhaustedAtLaunch(t *testing.T) {
+	t.Parallel()
+	squeeze(newArena(t, testhost.Root|testhost.NoSystemd|testhost.Disposable), 1, 1, func(limit int) []string { return sharingLimit(t, limit) })
+}
+
+// Go dies when it needs a thread and cannot have one, so cgrun must have made them all by then.
+func TestProcessesExhaustedByTheCommand(t *testing.T) {
+	t.Parallel()
+	a := newArena(t, testhost.Root|testhost.NoSystemd|testhost.Disposable)
+	for i := range 12 {
+		at := a.newAttempt(fmt.Sprint("bomb-", i))
+		at.launch(sharingLimit(t, 80), []string{"--timeout=0.3", "--grace=0.1", []string{"--scratch", "--capture=1K", "--sandbox"}[i%3]},
+			"perl", "-e", `$SIG{TERM} = "IGNORE"; while (1) { fork; syswrite $_, "x" for STDOUT, STDERR; select undef, undef, undef, 0.002 }`)
+		if e, r := at.conclude(); e.status != "124" || r == nil || r.Cleanup.Verdict != report.Clean {
+			at.failf("status %s; want a timeout that is clean", e.status)
+		}
+	}
+}
+
+// Here the limit is a cgroup's, and covers all but the controller.
 func TestPIDsExhausted(t *testing.T) {
 	t.Parallel()
 	squeeze(newArena(t, testhost.Root|testhost.Controllers|testhost.Disposable), 0, 1, func(limit int) []string {

@@ -18,6 +18,8 @@ import (
 // foreground runs the command and stands in for it: signals go on to it, and
 // its end becomes cgrun's.
 func (l *launch) foreground() error {
+	// A controller mostly waits, and each further processor costs it threads.
+	runtime.GOMAXPROCS(1)
 	// Signals are caught before the launch, and wait here for the command.
 	catchBrokenPipes()
 	l.signals = make(chan os.Signal, 16)
@@ -108,12 +110,6 @@ func forward(p *runner.Process, sig os.Signal) {
 	} else if errors.Is(p.Signal(number), os.ErrProcessDone) {
 		p.Stop()
 	}
-}
-
-// warmSignals has os/signal start its threads, which its first caller would
-// wait for. WINCH does nothing by default, so to catch it changes nothing.
-func warmSignals() {
-	signal.Notify(make(chan os.Signal, 1), syscall.SIGWINCH)
 }
 
 // catchBrokenPipes makes a write to a closed stdout or stderr fail, where Go

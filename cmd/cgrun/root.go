@@ -4,7 +4,6 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"runtime"
 	"runtime/debug"
 	"slices"
 	"strconv"
@@ -41,9 +40,6 @@ func execute(args []string) int {
 // every launch would pay for. Help and bad flags are the tree's.
 func dispatch(args []string) error {
 	if args[0] == "run" {
-		// A controller mostly waits, and each further processor costs a launch threads.
-		runtime.GOMAXPROCS(1)
-		go warmSignals()
 		if l := newLaunch(); l.parse(args[1:]) {
 			return l.run()
 		}

@@ -7,8 +7,6 @@ import (
 	"io"
 	"os"
 	"os/signal"
-	"runtime"
-	"sync"
 	"sync/atomic"
 	"syscall"
 
@@ -16,6 +14,7 @@ import (
 
 	"github.com/cgrun/cgrun/internal/fdpass"
 	"github.com/cgrun/cgrun/internal/reexec"
+	"github.com/cgrun/cgrun/internal/threads"
 	"github.com/cgrun/cgrun/pkg/pidfdgroup"
 )
 
@@ -122,40 +121,24 @@ func (s *settings) apply() error {
 		unix.Umask(*s.Umask)
 	}
 	// One waits for children, one for sockets and timers, and one runs the rest.
-	threads := 3
+	needed := 3
 	if s.Terminal || s.Tethered {
-		threads++
+		needed++
 	}
 	if s.Link {
-		threads++
+		needed++
 		if err := serveLink(s.ProxyPort); err != nil {
 			return err
 		}
 	}
 	if s.CloseAbstract {
-		threads++
+		needed++
 		if err := closeAbstractSockets(); err != nil {
 			return err
 		}
 	}
-	reserveThreads(threads)
+	threads.Reserve(needed)
 	return nil
-}
-
-// reserveThreads leaves the runtime with n threads to run goroutines on. Go
-// dies if it cannot make one, and a command may use up pids.max.
-func reserveThreads(n int) {
-	var locked, done sync.WaitGroup
-	locked.Add(n)
-	for range n {
-		done.Go(func() {
-			runtime.LockOSThread()
-			defer runtime.UnlockOSThread()
-			locked.Done()
-			locked.Wait()
-		})
-	}
-	done.Wait()
 }
 
 func (in *sandboxInit) start(s *start, files []*os.File) {

@@ -15,6 +15,7 @@ import (
 	"github.com/cgrun/cgrun/internal/fdpass"
 	"github.com/cgrun/cgrun/internal/live"
 	"github.com/cgrun/cgrun/internal/scratch"
+	"github.com/cgrun/cgrun/internal/threads"
 	"github.com/cgrun/cgrun/pkg/report"
 	"github.com/cgrun/cgrun/pkg/runner/internal/protocol"
 	"github.com/cgrun/cgrun/pkg/scope"
@@ -111,6 +112,7 @@ func (p *Process) startSupervisor(bornInside bool) error {
 	if err != nil && !errors.Is(err, unix.EPIPE) && !errors.Is(err, unix.ECONNRESET) {
 		return fmt.Errorf("cannot brief the supervisor: %w", err)
 	}
+	p.reserveThreads()
 	p.rehearse()
 
 	event, scopeFiles, err := p.expect(func(event protocol.Event) bool { return event.Placed != nil })
@@ -118,6 +120,22 @@ func (p *Process) startSupervisor(bornInside bool) error {
 		p.scope, err = scope.Import(*event.Placed.Scope, scopeFiles)
 	}
 	return err
+}
+
+// reserveThreads counts the poller, control, its watch on the leader and the
+// orphanage, and then whatever carries a stream or the sandbox's traffic.
+func (p *Process) reserveThreads() {
+	if !p.spec.Subreaper {
+		return
+	}
+	needed := 4 + len(p.streams.inputs) + len(p.streams.outputs)
+	if p.streams.terminal != nil {
+		needed += 3
+	}
+	if p.sandbox != nil && p.sandbox.link != nil {
+		needed += 8
+	}
+	threads.Reserve(needed)
 }
 
 // rehearse uses the supervisor's start for the first, slow encodings of what
