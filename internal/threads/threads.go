@@ -1,6 +1,5 @@
-// Package threads lets a process outlive a command that uses up a limit on
-// processes which they share, such as a container's. Go dies if it needs a
-// thread and cannot make one, but it keeps those that it has.
+// Package threads has the Go runtime make ahead of time what it would otherwise
+// make on demand.
 package threads
 
 import (
@@ -8,9 +7,12 @@ import (
 	"sync"
 )
 
-// Reserve leaves the runtime with n threads to run goroutines on. With one
-// processor it needs one to run, one to poll, and one for each other goroutine
-// that is in a system call meanwhile.
+// Reserve leaves the runtime with n threads to run goroutines on, so that it
+// outlives a command that uses up a limit on processes which they share. Go dies
+// if it cannot make a thread, but keeps those that it has.
+//
+// With one processor it needs one to run, one to poll, and one for each other
+// goroutine that is in a system call meanwhile.
 func Reserve(n int) {
 	var locked, done sync.WaitGroup
 	locked.Add(n)

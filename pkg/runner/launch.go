@@ -139,13 +139,11 @@ func (p *Process) reserveThreads() {
 }
 
 // rehearse uses the supervisor's start for the first, slow encodings of what
-// comes later. Only systemd leaves time for work that is not needed anyway.
+// comes later.
 func (p *Process) rehearse() {
 	_, _ = json.Marshal(&report.Report{})
 	live.Note{}.Encode()
-	if p.scope == nil && p.placement != nil {
-		protocol.Rehearse()
-	}
+	protocol.RehearseReceiving()
 }
 
 func (p *Process) setLink(l *link) {

@@ -13,6 +13,7 @@ import (
 
 	"github.com/cgrun/cgrun/internal/reexec"
 	"github.com/cgrun/cgrun/internal/sandbox"
+	"github.com/cgrun/cgrun/internal/threads"
 	"github.com/cgrun/cgrun/pkg/pidfdgroup"
 	"github.com/cgrun/cgrun/pkg/report"
 	"github.com/cgrun/cgrun/pkg/runner/internal/protocol"
@@ -29,6 +30,7 @@ var initialised atomic.Bool
 // started as a run's supervisor or another of its helpers, Init becomes that and
 // never returns. Without it, every run is refused.
 func Init() {
+	threads.GrowStack()
 	if reexec.Is(protocol.Role) {
 		supervisor.Main()
 	}
@@ -56,6 +58,7 @@ func Start(ctx context.Context, spec Spec) (*Process, error) {
 	started := make(chan struct{})
 	go func() {
 		defer close(p.done)
+		threads.GrowStack()
 		p.control(ctx, started)
 	}()
 	select {

@@ -47,7 +47,7 @@ func (s *supervisor) place() (err error) {
 		ctx, cancel := context.WithTimeout(context.Background(), s.plan.LaunchTimeout)
 		defer cancel()
 		// This process has one processor, so that runs while it waits for systemd.
-		go protocol.Rehearse()
+		go protocol.RehearseSending()
 		s.scope, err = s.plan.Enrol.Enrol(ctx)
 		if err == nil {
 			placed.Scope = new(scope.Handover)

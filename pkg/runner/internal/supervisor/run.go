@@ -50,6 +50,7 @@ func (s *supervisor) supervise() (*protocol.Final, error) {
 		final.Outcome = s.reason()
 	default:
 		_ = s.tell(protocol.Event{Started: true})
+		protocol.RehearseSending()
 		final.Outcome = s.wait()
 	}
 
