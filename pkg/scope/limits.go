@@ -10,6 +10,8 @@ import (
 	"slices"
 
 	specs "github.com/opencontainers/runtime-spec/specs-go"
+
+	"github.com/cgrun/cgrun/internal/textfile"
 )
 
 // OOMPolicy is what happens when the kernel kills a process for want of memory.
@@ -92,11 +94,12 @@ func (l *Limits) ReadResources(r io.Reader) error {
 	if len(text) > maxResources {
 		return errors.New("the resources document is larger than 1 MiB")
 	}
-	decoder := json.NewDecoder(bytes.NewReader(bytes.TrimPrefix(text, []byte("\ufeff"))))
+	text = bytes.TrimPrefix(text, []byte("\ufeff"))
+	decoder := json.NewDecoder(bytes.NewReader(text))
 	decoder.DisallowUnknownFields()
 	var resources specs.LinuxResources
 	if err := decoder.Decode(&resources); err != nil {
-		return fmt.Errorf("not an OCI LinuxResources document: %w", err)
+		return fmt.Errorf("not an OCI LinuxResources document: %w", placeError(text, err))
 	}
 	if _, err := decoder.Token(); !errors.Is(err, io.EOF) {
 		return errors.New("not an OCI LinuxResources document: there is more after its end")
@@ -106,6 +109,21 @@ func (l *Limits) ReadResources(r io.Reader) error {
 	}
 	l.Resources.Devices = slices.Concat(l.Resources.Devices, resources.Devices)
 	return nil
+}
+
+// placeError says where in text the decoder gave up.
+func placeError(text []byte, err error) error {
+	offset := int64(len(text))
+	if bad, ok := errors.AsType[*json.SyntaxError](err); ok {
+		offset = bad.Offset - 1
+	} else if bad, ok := errors.AsType[*json.UnmarshalTypeError](err); ok {
+		offset = bad.Offset - 1
+	} else if errors.Is(err, io.EOF) {
+		return errors.New("it is empty")
+	} else if !errors.Is(err, io.ErrUnexpectedEOF) {
+		return err
+	}
+	return fmt.Errorf("line %d: %w", textfile.Line(text, max(int(offset), 0)), err)
 }
 
 // edit changes a copy, so that a failure, and other copies of l, are unaffected.

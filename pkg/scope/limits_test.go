@@ -240,3 +240,16 @@ func FuzzLimits(f *testing.F) {
 		}
 	})
 }
+
+func TestBadResourcesAreLocated(t *testing.T) {
+	for document, want := range map[string]string{
+		" \n":                                  "it is empty",
+		"{\n\"pids\": {\n\"limit\": 5,}\n}":    "line 3: invalid character",
+		"{\n\"pids\": {\"limit\": \"5\"}\n\n}": "line 2: json: cannot unmarshal string",
+		"{\n\"pids\": {":                       "line 2: unexpected EOF",
+	} {
+		if err := new(Limits).ReadResources(strings.NewReader(document)); err == nil || !strings.Contains(err.Error(), want) {
+			t.Errorf("%q gives %v, want %q", document, err, want)
+		}
+	}
+}
