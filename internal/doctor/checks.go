@@ -12,6 +12,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/cgrun/cgrun/internal/inventory"
+	"github.com/cgrun/cgrun/internal/manager"
 	"github.com/cgrun/cgrun/pkg/bwrap"
 	"github.com/cgrun/cgrun/pkg/report"
 	"github.com/cgrun/cgrun/pkg/runner"
@@ -19,8 +20,6 @@ import (
 )
 
 const needsScope = "it needs a scope"
-
-func systemdIsInit() bool { return unix.Access("/run/systemd/system", unix.F_OK) == nil }
 
 func hierarchy() Check {
 	top, err := scope.Hierarchy()
@@ -32,7 +31,7 @@ func hierarchy() Check {
 }
 
 func (e *exam) manager(ctx context.Context) Check {
-	if !systemdIsInit() {
+	if !manager.IsInit() {
 		return skipped("systemd is not the init, so cgrun makes the cgroups itself")
 	}
 	spec := e.trial()
@@ -144,7 +143,7 @@ func ownProcessor() int {
 
 // lingering cannot be tried short of logging out, so it reads logind's mark.
 func (e *exam) lingering() Check {
-	if !systemdIsInit() || !e.userManager() {
+	if !manager.IsInit() || !e.userManager() {
 		return skipped("it matters only to a user manager")
 	}
 	name := strconv.Itoa(os.Geteuid())

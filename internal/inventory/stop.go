@@ -8,10 +8,9 @@ import (
 	"syscall"
 	"time"
 
-	"golang.org/x/sys/unix"
-
 	"github.com/cgrun/cgrun/internal/history"
 	"github.com/cgrun/cgrun/internal/journal"
+	"github.com/cgrun/cgrun/internal/manager"
 	"github.com/cgrun/cgrun/internal/units"
 	"github.com/cgrun/cgrun/pkg/report"
 	"github.com/cgrun/cgrun/pkg/scope"
@@ -133,7 +132,7 @@ func (r Run) tearDown(ctx context.Context, c *scope.Cgroup, grace time.Duration,
 // init. To remove it first would cancel the kernel's notice that it is empty,
 // and leave the unit active for ever.
 func systemdWait() time.Duration {
-	if unix.Access("/run/systemd/system", unix.F_OK) != nil {
+	if !manager.IsInit() {
 		return 0
 	}
 	return settleWait

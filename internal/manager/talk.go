@@ -14,6 +14,9 @@ import (
 // event announces that it listens again.
 const redialPause = 10 * time.Millisecond
 
+// IsInit reports whether systemd is this host's init, as sd_booted does.
+func IsInit() bool { return unix.Access("/run/systemd/system/", unix.F_OK) == nil }
+
 // Talk waits its turn and runs an exchange on a new connection. A manager that
 // re-executes itself, as at every upgrade, hangs up and is deaf for a moment;
 // Talk then runs the exchange again. It gives up on a manager that stays away

@@ -9,6 +9,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/cgrun/cgrun/internal/manager"
 	"github.com/cgrun/cgrun/internal/wire"
 )
 
@@ -160,7 +161,7 @@ func (p *Placement) choose(o Options) (err error) {
 	}
 	p.plan.Enclosing = enclosingPayload(p.plan.Caller.Dir)
 	p.Nested = p.plan.Enclosing != ""
-	if !p.Nested && (o.Backend == Systemd || o.Backend == Auto && o.Parent == "" && systemdIsInit()) {
+	if !p.Nested && (o.Backend == Systemd || o.Backend == Auto && o.Parent == "" && manager.IsInit()) {
 		p.Backend = Systemd
 		return p.placeUnit(o)
 	}

@@ -32,8 +32,6 @@ const (
 	maxDescription = 1024
 )
 
-func systemdIsInit() bool { return unix.Access("/run/systemd/system/", unix.F_OK) == nil }
-
 func (p *Placement) placeUnit(o Options) (err error) {
 	uid := os.Geteuid()
 	plan := &p.plan
@@ -79,7 +77,7 @@ func (p *Placement) managerDirectory() string {
 // managerSocket finds a manager's private socket. XDG_RUNTIME_DIR is only a
 // hint: sudo drops it, and su keeps the previous user's.
 func managerSocket(user bool, uid int) (string, error) {
-	if !systemdIsInit() {
+	if !manager.IsInit() {
 		return "", refuse("systemd is not this host's init", "use --backend cgroup")
 	}
 	if !user && uid != 0 {
