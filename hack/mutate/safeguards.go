@@ -50,6 +50,10 @@ func safeguards() []safeguard {
 			host, "./e2e", "TestScripts/lost/supervisor-stopped-outer",
 		},
 		{
+			"standby", "pkg/runner/internal/standby/main.go", "\t\tstoreReport()\n", "",
+			host, "./e2e", "TestScripts/lost/controller-finishing",
+		},
+		{
 			"capture-bound", "pkg/capture/buffer.go", "min(len(p), b.limit-len(b.kept))", "len(p)",
 			host, "./pkg/capture", "TestBufferMatchesTheModel",
 		},
