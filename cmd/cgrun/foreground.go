@@ -18,8 +18,6 @@ import (
 // foreground runs the command and stands in for it: signals go on to it, and
 // its end becomes cgrun's.
 func (l *launch) foreground() error {
-	// A controller mostly waits, and each further processor costs it threads.
-	runtime.GOMAXPROCS(1)
 	// Signals are caught before the launch, and wait here for the command.
 	catchBrokenPipes()
 	l.signals = make(chan os.Signal, 16)

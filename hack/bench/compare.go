@@ -42,6 +42,12 @@ func (b *bench) launch() error {
 		timedLine("cgrun -- true"), timedLine(inScope+"true"))
 }
 
+// reported has no target. It is what a harness pays, the standby included.
+func (b *bench) reported() error {
+	return compare("`true` with `--report` and `--scratch`", "`systemd-run --scope`", "ms", b.scaled(60, 3),
+		timedLine("cgrun --report report.json --scratch -- true"), timedLine(inScope+"true"))
+}
+
 func (b *bench) sandbox() error {
 	return compare("`true` in the default sandbox", "`systemd-run --scope timeout tini bwrap`", "ms", b.scaled(60, 3),
 		timedLine("cgrun --sandbox --timeout 60 -- true"),
@@ -135,19 +141,18 @@ func (b *bench) capture() error {
 }
 
 func (b *bench) memory() error {
-	whileAsleep := func(launcher string, processes func(*held) []int) trial {
+	whileAsleep := func(launcher string) trial {
 		return func() (float64, error) {
 			h, err := hold(command(append(strings.Fields(launcher), sleeper()...)...))
 			if err != nil {
 				return 0, err
 			}
 			time.Sleep(5 * pause)
-			return pss(processes(h)...), h.release()
+			return pss(h.withChildren()...), h.release()
 		}
 	}
 	return compare("memory (Pss) while the command sleeps", "`systemd-run --wait`", "MiB", b.scaled(5, 1),
-		whileAsleep("cgrun --", (*held).cgrunProcesses),
-		whileAsleep(inService+"--", func(h *held) []int { return []int{h.Process.Pid} }))
+		whileAsleep("cgrun --report report.json --"), whileAsleep(inService+"--"))
 }
 
 func (b *bench) wakeups() error {
@@ -155,7 +160,8 @@ func (b *bench) wakeups() error {
 	if err != nil {
 		return err
 	}
-	window := time.Duration(b.scaled(20, 1)) * time.Second
+	// It covers the launch's deadline. Go's own monitor wakes once a minute.
+	window := time.Duration(b.scaled(40, 1)) * time.Second
 	time.Sleep(2 * time.Second)
 	before := switches(h.cgrunProcesses())
 	if before == 0 {

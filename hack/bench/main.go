@@ -40,6 +40,7 @@ type part struct {
 func (b *bench) parts() []part {
 	return []part{
 		{"launch", comparisonHeader, b.launch},
+		{"reported", comparisonHeader, b.reported},
 		{"sandbox", comparisonHeader, b.sandbox},
 		{"parallel", comparisonHeader, b.parallel},
 		{"direct", comparisonHeader, b.direct},

@@ -9,6 +9,8 @@ import (
 	"os/signal"
 	"strconv"
 	"syscall"
+
+	"github.com/cgrun/cgrun/internal/proc"
 )
 
 const crowdCommand = "crowd"
@@ -81,6 +83,18 @@ func holdUnderCgrun(workload []string, flags ...string) (*held, error) {
 
 // cgrunProcesses are the controller and the supervisor.
 func (h *held) cgrunProcesses() []int { return []int{h.Process.Pid, h.parent} }
+
+// withChildren is the launcher and all that it started, a standby included.
+func (h *held) withChildren() []int {
+	family := []int{h.Process.Pid}
+	pids, _ := proc.PIDs()
+	for _, pid := range pids {
+		if stat, err := proc.ReadStat(pid); err == nil && stat.Parent == h.Process.Pid {
+			family = append(family, pid)
+		}
+	}
+	return family
+}
 
 // release ends the workload's input, and waits for the launcher.
 func (h *held) release() error {

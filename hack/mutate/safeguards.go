@@ -46,11 +46,11 @@ func safeguards() []safeguard {
 			host, "./e2e", "TestScripts/stop/timeouts",
 		},
 		{
-			"outer-deadline", "pkg/runner/launch.go", "p.clock.interrupt = l.conn.SetDeadline", "",
+			"outer-deadline", "pkg/runner/launch.go", "p.clock.interrupt = l.interruptAt", "",
 			host, "./e2e", "TestScripts/lost/supervisor-stopped-outer",
 		},
 		{
-			"standby", "pkg/runner/internal/standby/main.go", "\t\tstoreReport()\n", "",
+			"standby", "pkg/runner/internal/standby/main.go", "last.storeReport()", "",
 			host, "./e2e", "TestScripts/lost/controller-finishing",
 		},
 		{

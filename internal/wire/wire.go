@@ -40,14 +40,14 @@ func Decode[T any](data []byte) (value T, err error) {
 	return value, err
 }
 
-// DecodeLast returns the last whole value of several in a row, if there is one.
-func DecodeLast[T any](data []byte) (last T, found bool) {
+// DecodeLast returns the last whole value of several in a row, or the zero value.
+func DecodeLast[T any](data []byte) (last T) {
 	mode, err := decoder()
 	for err == nil {
 		var value T
 		if data, err = mode.UnmarshalFirst(data, &value); err == nil {
-			last, found = value, true
+			last = value
 		}
 	}
-	return last, found
+	return last
 }

@@ -12,6 +12,7 @@ import (
 	"github.com/cgrun/cgrun/pkg/report"
 	"github.com/cgrun/cgrun/pkg/runner/internal/protocol"
 	"github.com/cgrun/cgrun/pkg/runner/internal/record"
+	"github.com/cgrun/cgrun/pkg/runner/internal/standby"
 	"github.com/cgrun/cgrun/pkg/runner/internal/teardown"
 )
 
@@ -108,7 +109,7 @@ func (p *Process) follow(started chan<- struct{}) (*protocol.Final, error) {
 // evidence: the groups again, and the whole scope.
 func (p *Process) confirm(final *protocol.Final) {
 	final.Into(&p.result.Report)
-	p.leave(p.draft(true), false)
+	p.leaveAccount()
 	_ = p.link.conn.SendBy(time.Now(), protocol.Request{Ack: true})
 	patience, cancel := p.within(forceTime / 2)
 	defer cancel()
@@ -191,7 +192,7 @@ func (p *Process) within(d time.Duration) (context.Context, context.CancelFunc) 
 }
 
 func (p *Process) store() {
-	p.leave(&p.result.Report, true)
+	p.leave(standby.Order{Report: &p.result.Report})
 	p.destination.Store(&p.result.Report, p.clock.lastMoment(p.spec.teardownTime()))
 	ctx, cancel := p.within(forceTime)
 	defer cancel()
@@ -210,9 +211,7 @@ func (p *Process) close() {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	p.over = true
-	if p.link != nil {
-		p.link.close()
-	}
+	p.dropLink()
 	if p.scope != nil {
 		_ = p.scope.Close()
 	}

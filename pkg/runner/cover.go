@@ -23,10 +23,17 @@ func (p *Process) startStandby() (err error) {
 	if scopeDir == "" && !p.owesReport() {
 		return nil
 	}
-	if p.standby, err = standby.Start(p.spec.ID, scopeDir, p.destination); err == nil {
-		p.orphanage.spare(p.standby.PID())
+	p.standby, err = standby.Start(standby.Options{
+		ID: p.spec.ID, ScopeDir: scopeDir, File: p.destination.Rewritable().File, Dormant: p.spec.Subreaper,
+	})
+	if err != nil {
+		return err
 	}
-	return err
+	p.orphanage.spare(p.standby.PID())
+	refusal := p.result.Report
+	refusal.Outcome, refusal.Error = report.Refused, &report.Error{Cause: "the controller was lost before the command started"}
+	p.leave(standby.Order{Report: &refusal})
+	return nil
 }
 
 // owesReport reports whether a file waits for the report, or a scratch directory
@@ -35,16 +42,21 @@ func (p *Process) owesReport() bool {
 	return p.destination.Rewritable().File != nil || p.result.Scratch != nil
 }
 
-// leave gives the standby the report as it stands. Only the final one may remove
-// the scratch directory.
-func (p *Process) leave(r *report.Report, final bool) {
-	destination := p.destination
-	if !final {
-		destination.Scratch = ""
-	}
+// leave says what the standby is to store, should this process die now.
+func (p *Process) leave(order standby.Order) {
 	if p.owesReport() {
-		p.standby.Leave(r, destination)
+		p.standby.Leave(order, p.destination.Rewritable())
 	}
+}
+
+// leaveAccount leaves the supervisor's account, which is all there is until the
+// supervisor has gone.
+func (p *Process) leaveAccount() {
+	order := standby.Order{Report: p.draft(true), KeepScratch: true}
+	if p.sandbox != nil {
+		order.Sandbox = &p.sandbox.planned
+	}
+	p.leave(order)
 }
 
 // draft is the report so far, as a lost controller's.
@@ -61,7 +73,7 @@ func (p *Process) draftSoon(supervised bool) (cancel func()) {
 	stored := make(chan struct{})
 	timer := time.AfterFunc(soon, func() {
 		defer close(stored)
-		p.leave(draft, false)
+		p.leave(standby.Order{Report: draft, KeepScratch: true})
 		p.destination.Draft(draft)
 	})
 	return func() {

@@ -16,7 +16,7 @@
 // calling program is the controller. It may have any number of runs at once, and
 // gains no signal handler, subreaper flag or environment variable from them.
 //
-// Some runs also have a standby, a stopped child that acts if the program dies.
+// Some runs also have a standby, a further child that acts if the program dies.
 // It and the supervisor run the program's package initialisers, with a fixed
 // environment, before Init takes over. Without a sandbox a command has its
 // user's powers: it can ask a daemon to start work for it, raise its own limits

@@ -18,6 +18,7 @@ import (
 	"github.com/cgrun/cgrun/internal/threads"
 	"github.com/cgrun/cgrun/pkg/report"
 	"github.com/cgrun/cgrun/pkg/runner/internal/protocol"
+	"github.com/cgrun/cgrun/pkg/runner/internal/standby"
 	"github.com/cgrun/cgrun/pkg/scope"
 )
 
@@ -80,6 +81,7 @@ func (p *Process) createScope() (err error) {
 		p.placement = nil
 		return p.unlessWaived(err)
 	}
+	p.standby.Identify(p.scope.Root.Dir())
 	// Go starts a process by vfork, which would wait in the kernel for the thaw.
 	if frozen, _ := p.scope.Root.Frozen(); frozen {
 		return &report.Error{Cause: "the cgroup above " + p.scope.Root.Path() + " is frozen", Remedy: "thaw it, or choose another --cgroup-parent"}
@@ -149,12 +151,21 @@ func (p *Process) rehearse() {
 func (p *Process) setLink(l *link) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
+	p.dropLink()
+	p.link = l
+	p.clock.change(func() { p.clock.interrupt = l.interruptAt })
+	p.sendStop()
+}
+
+// dropLink closes the link and stops its timer. The caller holds mu.
+func (p *Process) dropLink() {
 	if p.link != nil {
+		p.clock.change(func() {
+			p.link.interruptAt(time.Time{})
+			p.clock.interrupt = nil
+		})
 		p.link.close()
 	}
-	p.link = l
-	p.clock.change(func() { p.clock.interrupt = l.conn.SetDeadline })
-	p.sendStop()
 }
 
 // adoptGroups takes the controller's own copy of each group's pidfd.
@@ -209,6 +220,8 @@ func (p *Process) release() {
 		p.clock.shorten(p.spec.outerTimeout())
 	}
 	p.clock.change(func() { p.clock.launch = bound{} })
+	// From here on, it would be false to say that nothing has run.
+	p.leave(standby.Order{})
 	// A supervisor that does not get this is found out by what it does not say.
 	_ = p.link.conn.SendBy(time.Now(), protocol.Request{Release: true})
 }

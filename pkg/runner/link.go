@@ -6,6 +6,7 @@ import (
 	"os"
 	"strings"
 	"syscall"
+	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -25,6 +26,8 @@ type link struct {
 	// log is the supervisor's stderr: a file in memory, which never blocks it
 	// and never mixes with the command's output.
 	log *os.File
+	// alarm is interruptAt's.
+	alarm *time.Timer
 }
 
 // spawn starts a supervisor on the socket peer, born in cgroup if that is set.
@@ -40,6 +43,18 @@ func (l *link) spawn(id string, peer, lifeline *os.File, cgroup *scope.Cgroup) (
 		return fmt.Errorf("cannot start the supervisor: %w", err)
 	}
 	return nil
+}
+
+// interruptAt ends the waits for the supervisor at t, or never if that is zero.
+// Each time has a new timer: Go still wakes for one that was only postponed.
+func (l *link) interruptAt(t time.Time) {
+	if l.alarm != nil {
+		l.alarm.Stop()
+	}
+	l.conn.SetDeadline(time.Time{})
+	if !t.IsZero() {
+		l.alarm = time.AfterFunc(time.Until(t), func() { l.conn.SetDeadline(t) })
+	}
 }
 
 // await reaps the supervisor, which must exit by the time ctx ends, and says how

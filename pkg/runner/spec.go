@@ -93,7 +93,7 @@ type Spec struct {
 	// command does. While the run lasts, it adopts and reaps every orphan, so
 	// it can be a container's PID 1. If the supervisor is lost, it also kills
 	// them, provided that they can only be the run's. It must start no other
-	// process meanwhile. It gains a few idle threads, so that with a GOMAXPROCS
+	// process meanwhile, keep its user, and take no lock in an initialiser. It gains a few idle threads, so that with a GOMAXPROCS
 	// of 1 it outlives a command that uses up a limit on processes.
 	Subreaper bool
 	// Sampler, if set, reports usage while the run lasts.

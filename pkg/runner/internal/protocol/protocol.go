@@ -28,7 +28,8 @@ const (
 	Role = "cgrun-supervisor"
 	// SocketFD is the supervisor's end of the socket.
 	SocketFD = 3
-	// LifelineFD is a pipe that the supervisor only holds, for a standby.
+	// LifelineFD is a pipe to the standby, which waits for its end. A byte on it
+	// says that the supervisor has stored the report.
 	LifelineFD = 4
 )
 

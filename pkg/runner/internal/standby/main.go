@@ -28,9 +28,15 @@ func Main() {
 		unix.CloseOnExec(fd)
 	}
 	_ = reexec.Begin(Role)
-	if _, err := io.Copy(io.Discard, os.NewFile(lifelineFD, "lifeline")); err == nil && len(os.Args) == 3 {
-		removeScope(os.Args[2])
-		storeReport()
+	// A supervisor that has stored the report says so.
+	said, err := io.Copy(io.Discard, os.NewFile(lifelineFD, "lifeline"))
+	if err == nil && len(os.Args) == 3 {
+		data, _ := io.ReadAll(io.NewSectionReader(os.NewFile(ordersFD, "orders"), 0, math.MaxInt64))
+		last := wire.DecodeLast[entry](data)
+		last.removeScope(os.Args[2])
+		if said == 0 {
+			last.storeReport()
+		}
 	}
 	// The host program's exit hooks are not this process's business.
 	syscall.Exit(0)
@@ -38,12 +44,16 @@ func Main() {
 
 // removeScope leaves a scope that has a process to gc, whole. One that somebody
 // answers for is a later run's of the same name.
-func removeScope(dir string) {
+func (e *entry) removeScope(dir string) {
 	if dir == "" {
 		return
 	}
 	root, err := scope.Open(dir)
 	if err != nil {
+		return
+	}
+	var stat unix.Stat_t
+	if unix.Fstat(int(root.Dir().Fd()), &stat) != nil || e.Scope != 0 && e.Scope != stat.Ino {
 		return
 	}
 	if supervisor, err := root.Child("supervisor"); err == nil {
@@ -56,20 +66,24 @@ func removeScope(dir string) {
 	}
 }
 
-// storeReport carries out the last order that was written whole.
-func storeReport() {
-	data, _ := io.ReadAll(io.NewSectionReader(os.NewFile(ordersFD, "orders"), 0, math.MaxInt64))
-	last, found := wire.DecodeLast[order](data)
-	if !found {
+func (e *entry) storeReport() {
+	r := e.Order.Report
+	if r == nil {
 		return
 	}
 	var files protocol.Files
-	if last.Destination.File != 0 {
+	if e.Destination.File != 0 {
 		files.Add(os.NewFile(reportFD, "report"))
 	}
-	if last.Report.Cleanup != nil {
-		last.Report.Cleanup.ControllerLost = true
+	destination := record.Import(*e.Destination, &files)
+	if e.Order.KeepScratch {
+		destination.Scratch = ""
 	}
-	destination := record.Import(last.Destination, &files)
-	destination.Store(&last.Report, time.Now().Add(record.UnattendedTime))
+	if e.Order.Sandbox != nil {
+		r.Warnings = append(r.Warnings, e.Order.Sandbox.Compare(r.Sandbox)...)
+	}
+	if r.Cleanup != nil {
+		r.Cleanup.ControllerLost = true
+	}
+	destination.Store(r, time.Now().Add(record.UnattendedTime))
 }

@@ -16,6 +16,7 @@ import (
 	"github.com/cgrun/cgrun/internal/proc"
 	"github.com/cgrun/cgrun/internal/reexec"
 	"github.com/cgrun/cgrun/internal/scratch"
+	"github.com/cgrun/cgrun/internal/threads"
 	"github.com/cgrun/cgrun/pkg/pidfdgroup"
 	"github.com/cgrun/cgrun/pkg/reap"
 	"github.com/cgrun/cgrun/pkg/report"
@@ -25,7 +26,7 @@ import (
 
 // prepare leaves every command owned and waiting at its gate.
 func (s *supervisor) prepare() error {
-	for _, step := range []func() error{s.place, s.makeScratch, s.own, s.confirm, s.announce, s.dropPrivileges} {
+	for _, step := range []func() error{s.place, s.makeScratch, s.own, s.confirm, s.reserveThreads, s.announce, s.dropPrivileges} {
 		if err := step(); err != nil {
 			return err
 		}
@@ -188,6 +189,21 @@ func (s *supervisor) confirm() error {
 		}
 	}
 	return s.scope.Verify()
+}
+
+// reserveThreads counts this goroutine, the poller, listen and the naming of
+// leftovers, and then watchCPU and the sandbox's hear. It comes before Ready, so
+// that a death for want of one is a refusal.
+func (s *supervisor) reserveThreads() error {
+	needed := 4
+	if s.plan.CPUTime > 0 {
+		needed++
+	}
+	if s.plan.Sandbox != nil {
+		needed++
+	}
+	threads.Reserve(needed)
+	return nil
 }
 
 // announce gives the controller its own pidfds. With another user, that must be

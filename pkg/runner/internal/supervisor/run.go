@@ -8,7 +8,6 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/cgrun/cgrun/internal/threads"
 	"github.com/cgrun/cgrun/internal/units"
 	"github.com/cgrun/cgrun/pkg/pidfdgroup"
 	"github.com/cgrun/cgrun/pkg/report"
@@ -26,7 +25,6 @@ func (s *supervisor) supervise() (*protocol.Final, error) {
 	if err := s.prepare(); err != nil {
 		return nil, err
 	}
-	threads.Reserve(s.threadsNeeded())
 	select {
 	case <-s.released:
 	case <-s.ctx.Done():
@@ -63,19 +61,6 @@ func (s *supervisor) supervise() (*protocol.Final, error) {
 	}
 	final.Usage.WallSeconds = new(time.Since(started).Seconds())
 	return final, nil
-}
-
-// threadsNeeded counts this goroutine, the poller, listen and the naming of
-// leftovers, and then watchCPU and the sandbox's hear.
-func (s *supervisor) threadsNeeded() int {
-	needed := 4
-	if s.plan.CPUTime > 0 {
-		needed++
-	}
-	if s.plan.Sandbox != nil {
-		needed++
-	}
-	return needed
 }
 
 func (s *supervisor) startClocks() {

@@ -191,6 +191,7 @@ func (s *supervisor) cover(r *report.Report) {
 	}
 	if lost {
 		s.destination.Store(r, time.Now().Add(record.UnattendedTime))
+		_, _ = unix.Write(protocol.LifelineFD, []byte{1})
 	} else {
 		s.destination.Draft(r)
 	}
