@@ -132,7 +132,9 @@ func TestManagerReexecutesDuringLaunch(t *testing.T) {
 		reexec := a.start("systemctl", "systemctl", manager, "daemon-reexec")
 		reexec.exitsWithin(time.Duration(i*i) * time.Millisecond)
 		at.launch(nil, []string{"--scratch", "--exit-grace=0"}, leaveDaemon()...)
-		at.rightOrRefused()
+		if !at.rightOrRefused() {
+			at.failf("the launch did not wait for the manager")
+		}
 		reexec.finish("0")
 		eventually(t, func() error { return a.command("systemctl", manager, "show", "--property=Version").Run() })
 	}
@@ -140,13 +142,16 @@ func TestManagerReexecutesDuringLaunch(t *testing.T) {
 
 func TestManagerExitsDuringLaunch(t *testing.T) {
 	a := newArena(t, testhost.Systemd|testhost.Disposable|testhost.Root)
-	for i := range 6 {
+	// The last attempt has all the time that it needs, and shows that the others could have run.
+	for i, delay := range []int{0, 2, 8, 18, 32, 50, 60_000} {
 		a.run("0", "systemctl", "reset-failed")
 		a.run("0", "systemctl", "start", "user@1001.service")
 		at := a.newAttempt(fmt.Sprint("launch-", i))
 		at.launch([]string{"setpriv", "--reuid=bob", "--regid=bob", "--clear-groups"}, []string{"--exit-grace=0"}, leaveDaemon()...)
-		at.job.exitsWithin(time.Duration(i*i) * 2 * time.Millisecond)
+		at.job.exitsWithin(time.Duration(delay) * time.Millisecond)
 		a.run("0", "systemctl", "stop", "user@1001.service", "user-runtime-dir@1001.service")
-		at.rightOrRefused()
+		if !at.rightOrRefused() && delay > 50 {
+			at.failf("refused although the manager was there")
+		}
 	}
 }

@@ -167,6 +167,11 @@ func (tr *trial) run() string {
 		tr.failf("returned after %v, as if nothing had ended the run", elapsed)
 	}
 	if r == nil || r.Cleanup == nil {
+		// Only a signal during the launch excuses that, or the short deadline of a stopped supervisor.
+		harmless := tr.route == byExit || tr.route == byTimeout || tr.route == byStopController || tr.route == byKillAtEnd
+		if harmless || tr.settled && tr.route != byStopSupervisor {
+			tr.failf("the command did not run; the status is %s", e.status)
+		}
 		return "not started"
 	}
 	if lostSupervisor := tr.route == byKillSupervisor || tr.route == byStopSupervisor; !lostSupervisor && r.Cleanup.Verdict != report.Clean {

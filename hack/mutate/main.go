@@ -64,14 +64,21 @@ func (s safeguard) remove() (string, error) {
 	if err != nil {
 		return "", err
 	}
-	test := exec.Command("hack/test", "-run", s.tests, s.host, s.pkg)
-	test.Env = append(os.Environ(), "GOFLAGS="+strings.TrimSpace(os.Getenv("GOFLAGS")+" -overlay="+overlay))
-	output, _ := test.CombinedOutput()
+	if output, err := s.test("").CombinedOutput(); err != nil {
+		return "", fmt.Errorf("the test fails with the safeguard too:\n%s", output)
+	}
+	output, _ := s.test("-overlay=" + overlay).CombinedOutput()
 	failed := regexp.MustCompile(`(?m)^--- FAIL: (Test\S+)`).FindSubmatch(output)
 	if failed == nil {
 		return "", fmt.Errorf("no test failed:\n%s", output)
 	}
 	return string(failed[1]), nil
+}
+
+func (s safeguard) test(buildFlag string) *exec.Cmd {
+	test := exec.Command("hack/test", "-run", s.tests, s.host, s.pkg)
+	test.Env = append(os.Environ(), "GOFLAGS="+strings.TrimSpace(os.Getenv("GOFLAGS")+" "+buildFlag))
+	return test
 }
 
 func (s safeguard) overlay(dir string) (string, error) {
