@@ -74,6 +74,10 @@ func (p *Process) follow(started chan<- struct{}) (*protocol.Final, error) {
 			}
 		})
 	}
+	if p.spec.CPUTime > 0 && p.spec.User != nil {
+		// The command can stop a supervisor of its own user.
+		watcher.Go(func() { teardown.WatchCPU(ctx, p.payload(), p.spec.CPUTime, func() { p.end(report.CPULimit) }) })
+	}
 	for {
 		event, files, err := p.link.conn.Receive()
 		// By now the supervisor may be another user's, and is given no say in

@@ -192,7 +192,7 @@ func (s *supervisor) confirm() error {
 }
 
 // reserveThreads counts this goroutine, the poller, listen and the naming of
-// leftovers, and then watchCPU and the sandbox's hear. It comes before Ready, so
+// leftovers, and then WatchCPU and the sandbox's hear. It comes before Ready, so
 // that a death for want of one is a refusal.
 func (s *supervisor) reserveThreads() error {
 	needed := 4

@@ -3,7 +3,6 @@ package supervisor
 import (
 	"context"
 	"errors"
-	"runtime"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -68,22 +67,7 @@ func (s *supervisor) startClocks() {
 		time.AfterFunc(s.plan.Timeout, func() { s.cancel(ending(report.Timeout)) })
 	}
 	if s.plan.CPUTime > 0 {
-		go s.watchCPU()
-	}
-}
-
-// watchCPU sleeps for as long as all processors together cannot use up what is
-// left. The kernel has no event for a cgroup's processor time.
-func (s *supervisor) watchCPU() {
-	const shortest = 10 * time.Millisecond
-	for s.ctx.Err() == nil {
-		// A limit that cannot be read cannot be left to run on.
-		used, err := s.scope.Payload.CPUTime()
-		if err != nil || used >= s.plan.CPUTime {
-			s.cancel(ending(report.CPULimit))
-			return
-		}
-		time.Sleep(max((s.plan.CPUTime-used)/time.Duration(runtime.NumCPU()), shortest))
+		go teardown.WatchCPU(s.ctx, s.scope.Payload, s.plan.CPUTime, func() { s.cancel(ending(report.CPULimit)) })
 	}
 }
 
