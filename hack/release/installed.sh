@@ -40,3 +40,5 @@ tar -C /usr/local --strip-components=1 -xf /job/*_"$arch".tar.gz
 hash -r
 [[ $(command -v cgrun) == /usr/local/bin/cgrun && $(man cgrun) == *--outer-timeout* ]]
 cgrun -- true
+systemctl daemon-reload
+systemctl start cgrun-gc.service
