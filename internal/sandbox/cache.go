@@ -8,16 +8,13 @@ import (
 	"strings"
 )
 
-// addCache gives each project a cache of its own, since a build cache is code
-// that the next run executes.
-func (l *layout) addCache(repo repository) error {
+// addCache gives each working directory a cache of its own. A build cache is
+// code that the next run executes, which may be a run with a wider view.
+func (l *layout) addCache() error {
 	if !l.policy.Cache || l.view[l.home.path].kind != tmpfs || l.home.path == spareHome {
 		return nil
 	}
 	project := l.dir.path
-	if repo.top != "" {
-		project = repo.top
-	}
 	// Paths of one depth never lie within each other, so neither do their caches.
 	depth := strconv.Itoa(strings.Count(strings.TrimSuffix(project, "/"), "/"))
 	p, err := locate(filepath.Join(l.home.path, ".cache/cgrun/sandbox", depth, project))

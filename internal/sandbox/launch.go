@@ -84,11 +84,10 @@ func (p *Plan) files() (map[int]*os.File, error) {
 
 // memoryFile is a file that, unlike a pipe, never makes its writer wait.
 func memoryFile(content string) (*os.File, error) {
-	fd, err := unix.MemfdCreate("bwrap", unix.MFD_CLOEXEC)
+	file, err := reexec.MemoryFile("bwrap")
 	if err != nil {
-		return nil, os.NewSyscallError("memfd_create", err)
+		return nil, err
 	}
-	file := os.NewFile(uintptr(fd), "bwrap's data")
 	if _, err := file.WriteAt([]byte(content), 0); err != nil {
 		_ = file.Close()
 		return nil, err

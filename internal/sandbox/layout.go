@@ -87,7 +87,7 @@ func (l *layout) build(commands []string) error {
 	if err := l.addLinkedRules(rules); err != nil {
 		return err
 	}
-	if err := l.addCache(repo); err != nil || l.policy.Rootfs != "" {
+	if err := l.addCache(); err != nil || l.policy.Rootfs != "" {
 		return err
 	}
 	l.showLinkedPrograms(rules)

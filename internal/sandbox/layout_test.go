@@ -200,6 +200,7 @@ func TestOpenFileFollowsNoPlantedLink(t *testing.T) {
 		{"absent/../new", create, "no such file"},
 		{"real/file", os.O_RDONLY, ""},
 		{b.home + "/mine/new", create, ""},
+		{"absent/", create, "is a directory"},
 		{fmt.Sprint("/dev/fd/", r.Fd()), os.O_RDONLY, ""},
 	} {
 		file, err := sandbox.OpenFile(sandbox.Policy{}, "", c.path, c.flags, 0o600)
@@ -256,7 +257,7 @@ func TestAProjectsScriptDoesNotChooseWhatIsShown(t *testing.T) {
 
 func TestCacheIsKeptForEachProject(t *testing.T) {
 	b := newBench(t)
-	b.host(`mkdir ~/.cache ../other; touch ~/.cache/users-own`)
+	b.host(`git init -q; mkdir ~/.cache ../other; touch ~/.cache/users-own`)
 	b.policy.Cache = true
 	b.inside(`test -z "$(ls -A ~/.cache)"; put ~/.cache/kept`)
 	b.inside(`test -s ~/.cache/kept; mkdir inner`)

@@ -6,6 +6,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strings"
 
 	"golang.org/x/sys/unix"
 )
@@ -70,7 +71,9 @@ func OpenFile(policy Policy, dir, path string, flags int, perm fs.FileMode) (*os
 	}
 	parent, last := full, ""
 	if flags&unix.O_NOFOLLOW != 0 {
-		parent, last = filepath.Split(full)
+		if parent, last = filepath.Split(full); strings.HasSuffix(path, "/") {
+			return nil, &fs.PathError{Op: "open", Path: path, Err: unix.EISDIR}
+		}
 	}
 	p, err := locate(parent)
 	if err != nil {
