@@ -49,12 +49,10 @@ func (l *launch) readResources(file string) error {
 // other names for cgrun's own settings.
 func (l *launch) setProperty(assignment string) error {
 	s := &l.spec
-	s.Scope.SendSIGHUP = s.SendSIGHUP
 	stopping, err := s.Scope.SetProperty(assignment)
 	if err != nil {
 		return err
 	}
-	s.SendSIGHUP = s.Scope.SendSIGHUP
 	if stopping.Timeout != nil {
 		s.Timeout = limit(*stopping.Timeout)
 	}

@@ -40,7 +40,7 @@ func newListCommand() *cobra.Command {
 		Use:   "list",
 		Short: "List runs: your own, or everyone's for root",
 		Long: `List runs, oldest first. The state is read from the run's cgroups: running,
-stopping, frozen, or abandoned if its supervisor is gone.`,
+stopping, frozen, or abandoned if cgrun's own processes are gone.`,
 		Example:           "  cgrun list --state abandoned\n  cgrun list --all --label job=nightly --newer-than 1d",
 		Args:              cobra.NoArgs,
 		ValidArgsFunction: cobra.NoFileCompletions,

@@ -15,6 +15,7 @@ import (
 	"github.com/cgrun/cgrun/internal/profile"
 	"github.com/cgrun/cgrun/internal/text"
 	"github.com/cgrun/cgrun/pkg/runner"
+	"github.com/cgrun/cgrun/pkg/scope"
 )
 
 // withFlags returns a launch that has applied the flags, each NAME=VALUE, on
@@ -62,8 +63,8 @@ func TestFlagsReachTheSpec(t *testing.T) {
 		"grace=0 exit-grace=0s kill-wait=1ms":                         {Grace: runner.NoWait, ExitGrace: runner.NoWait, KillWait: time.Millisecond},
 		"timeout=5 property=RuntimeMaxSec=1h property=KillSignal=INT": {Timeout: time.Hour, StopSignal: syscall.SIGINT},
 		"property=TimeoutStopSec=9 grace=2 signal=hup":                {Grace: 2 * time.Second, StopSignal: syscall.SIGHUP},
-		"send-sighup=yes property=TimeoutStopSec=0":                   {Grace: runner.NoWait, SendSIGHUP: true},
-		"property=SendSIGHUP=yes wait-all=on":                         {SendSIGHUP: true, WaitAll: true},
+		"send-sighup=yes property=TimeoutStopSec=0":                   {Grace: runner.NoWait, Scope: scope.Options{SendSIGHUP: true}},
+		"property=SendSIGHUP=yes wait-all=on":                         {Scope: scope.Options{SendSIGHUP: true}, WaitAll: true},
 		"allow-missing=groups,cgroup nice=0":                          {AllowMissing: runner.Layers{Groups: true, Cgroup: true}, Nice: new(0)},
 		"label=a=1 label=b= label=a=2=3":                              {Labels: map[string]string{"a": "2=3", "b": ""}},
 		"working-directory=/ same-dir=true scratch=1 scratch=0":       {},

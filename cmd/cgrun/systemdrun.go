@@ -14,7 +14,7 @@ func (l *launch) systemdRunOptions() []option {
 	options := []option{
 		resettable("description", "TEXT", "the unit's description, which goes to the journal", &s.Description),
 		toggle("slice-inherit", "put --slice under the caller's slice", &s.SliceInherit),
-		toggle("send-sighup", "send HUP after the stop signal", &l.spec.SendSIGHUP),
+		toggle("send-sighup", "send HUP after the stop signal", &l.spec.Scope.SendSIGHUP),
 		onSwitch("same-dir", "start in the current directory (the default)", func(on bool) {
 			if on {
 				l.spec.Dir = ""

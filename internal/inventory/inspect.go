@@ -69,7 +69,7 @@ func (r Run) Inspect() (*Details, error) {
 			c = payload
 		}
 	}
-	d.Limits, d.Usage, d.Tasks = c.Limits(), c.Usage(), c.Tasks()
+	d.Limits, d.Usage, d.Tasks = c.Limits(), c.Usage(), c.CurrentPIDs()
 	d.Usage.WallSeconds = new(r.Age().Seconds())
 	asked := r.note.Limits
 	d.Limits.TimeoutSeconds, d.Limits.IdleTimeoutSeconds, d.Limits.CPUTimeSeconds = asked.TimeoutSeconds, asked.IdleTimeoutSeconds, asked.CPUTimeSeconds

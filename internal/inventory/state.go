@@ -130,7 +130,7 @@ func (r *Run) describe(note []byte) error {
 }
 
 func (r *Run) measure(c *scope.Cgroup) {
-	r.MemoryBytes = c.Memory()
+	r.MemoryBytes = c.CurrentMemory()
 	if used, err := c.CPUTime(); err == nil {
 		r.CPUSeconds = new(used.Seconds())
 	}

@@ -17,8 +17,8 @@ type Cleanup struct {
 
 	// CaptureAbandoned means that a captured pipe still had a writer.
 	CaptureAbandoned bool `json:"capture_abandoned,omitempty"`
-	// ControllerLost means that the supervisor wrote this report, so the
-	// cgroup's state is the payload's and not the whole scope's.
+	// ControllerLost means that the controller did not finish this report, so
+	// the cgroup's state may be the payload's and not the whole scope's.
 	ControllerLost bool `json:"controller_lost,omitempty"`
 	// Errors are the teardown's first few failures, if it left a layer that is
 	// not empty.

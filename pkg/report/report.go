@@ -7,7 +7,7 @@
 //
 // The JSON form is described by configs/report.schema.json. Later releases add
 // fields and never change or drop one. A figure that the host cannot give is
-// absent, never zero; every list is bounded and has its total beside it; and
+// absent, never zero; a list that may be cut short has its total beside it; and
 // environment values are never recorded.
 package report
 

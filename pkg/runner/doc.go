@@ -20,5 +20,6 @@
 // It and the supervisor run the program's package initialisers, with a fixed
 // environment, before Init takes over. Without a sandbox a command has its
 // user's powers: it can ask a daemon to start work for it, raise its own limits
-// or kill the supervisor.
+// or kill the supervisor. One escape is reported clean: a process that leaves its
+// group and the cgroup, and enters a PID namespace from outside the run.
 package runner

@@ -109,7 +109,7 @@ func (p *Process) unlessWaived(err error) error {
 
 func (s *Spec) scopeOptions() scope.Options {
 	options := s.Scope
-	options.ID, options.SendSIGHUP = s.ID, s.SendSIGHUP
+	options.ID = s.ID
 	// The description goes to the journal, and arguments may be secret.
 	if options.Description == "" {
 		options.Description = "cgrun " + text.Line(fmt.Sprintf("%.100s", filepath.Base(s.Args[0])))
@@ -137,7 +137,7 @@ func (p *Process) plan(enter bool) (*protocol.Plan, protocol.Files) {
 		// The supervisor gives up first, since it knows what it was waiting for.
 		LaunchTimeout: time.Until(p.clock.current().force) * 9 / 10,
 	}
-	if spec.SendSIGHUP && spec.StopSignal != syscall.SIGHUP {
+	if spec.Scope.SendSIGHUP && spec.StopSignal != syscall.SIGHUP {
 		plan.StopSignals = append(plan.StopSignals, syscall.SIGHUP)
 	}
 	for i := range spec.commands() {

@@ -68,9 +68,8 @@ type Spec struct {
 	// the time from StopSignal to KILL, and KillWait the time for KILL to take
 	// effect. Zero is the default; see NoWait.
 	ExitGrace, Grace, KillWait time.Duration
-	// StopSignal is TERM if zero. SendSIGHUP sends HUP right after it.
+	// StopSignal is TERM if zero. With Scope.SendSIGHUP, HUP follows it.
 	StopSignal syscall.Signal
-	SendSIGHUP bool
 	// WaitAll ends the run when its last process does, not its leader.
 	WaitAll bool
 

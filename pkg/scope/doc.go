@@ -12,7 +12,7 @@
 //
 // [Place] picks the back end and refuses what cannot work. Then
 // [Placement.Create] makes the tree, or [Placement.Enrol] has systemd make it
-// around the calling process. Start commands in [Scope.NewGroup]'s cgroups
+// around the calling process. Start commands in [Scope.NewLeaf]'s cgroups
 // once [Scope.Verify] has passed. To end them, repeat [Cgroup.Kill] on the
 // payload until [Cgroup.WaitEmpty] returns; read [Cgroup.Usage]; then
 // [Scope.Remove].

@@ -129,8 +129,8 @@ func TestUsageOutlivesTheProcesses(t *testing.T) {
 	testhost.Need(t, testhost.Controllers)
 	s, group := createFresh(t, "--pids=3", "--cpus=0.5")
 	_ = shellIn(t, group, hog+"; sleep 600 & sleep 600 & sleep 600 & wait").Run()
-	if valueOf(s.Payload.Tasks()) < 2 || valueOf(s.Payload.Memory()) <= 0 {
-		t.Errorf("now: %d tasks, %d bytes", valueOf(s.Payload.Tasks()), valueOf(s.Payload.Memory()))
+	if valueOf(s.Payload.CurrentPIDs()) < 2 || valueOf(s.Payload.CurrentMemory()) <= 0 {
+		t.Errorf("now: %d tasks, %d bytes", valueOf(s.Payload.CurrentPIDs()), valueOf(s.Payload.CurrentMemory()))
 	}
 	must.Do(t, s.Payload.Kill())
 	must.Do(t, s.Payload.WaitEmpty(patient(t)))
@@ -156,7 +156,7 @@ func TestFiltersAreInForce(t *testing.T) {
 	if s.Supervisor.hasProgram(0) {
 		t.Error("found a filter where none is attached")
 	}
-	group, err := s.NewGroup("main")
+	group, err := s.NewLeaf("main")
 	must.Do(t, err)
 	defer func() { _ = group.Close() }()
 	out, _ := shellIn(t, group, `for device in null zero; do head -c1 /dev/$device >/dev/null && echo $device; done

@@ -24,7 +24,7 @@ func Example() {
 	s, err := placement.Create()
 	must(err)
 	defer func() { _ = s.Close() }()
-	group, err := s.NewGroup("main")
+	group, err := s.NewLeaf("main")
 	must(err)
 	defer func() { _ = group.Close() }()
 	must(s.Verify())

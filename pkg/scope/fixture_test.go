@@ -72,7 +72,7 @@ func create(t *testing.T, o Options) (*Scope, *Cgroup) {
 	t.Helper()
 	s, err := place(t, o).Create()
 	must.Do(t, err)
-	group, err := s.NewGroup("main")
+	group, err := s.NewLeaf("main")
 	must.Do(t, err)
 	t.Cleanup(func() { _ = errors.Join(group.Close(), s.Close()) })
 	must.Do(t, s.Verify())

@@ -22,7 +22,8 @@ const (
 	Auto Backend = ""
 	// Systemd asks a service manager for a transient, delegated scope unit.
 	Systemd Backend = "systemd"
-	// Direct makes the cgroups under a writable cgroup v2 directory.
+	// Direct makes the cgroups under a writable cgroup v2 directory. Flags and
+	// reports call it by its value.
 	Direct Backend = "cgroup"
 )
 

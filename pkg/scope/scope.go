@@ -26,7 +26,7 @@ type Scope struct {
 	// applies to it.
 	Supervisor *Cgroup
 	// Payload has the ceilings and the accounting. Its processes are in the
-	// groups that NewGroup makes.
+	// leaves that NewLeaf makes.
 	Payload *Cgroup
 	// InvocationID is the unit's, in hexadecimal, or "" if there is no unit.
 	InvocationID string
@@ -75,8 +75,8 @@ func (s *Scope) furnish(enter bool) (err error) {
 	return s.pinThrottles()
 }
 
-// NewGroup makes a leaf under Payload, for the caller to close.
-func (s *Scope) NewGroup(name string) (*Cgroup, error) { return s.Payload.makeChild(name) }
+// NewLeaf makes a leaf under Payload, for the caller to close.
+func (s *Scope) NewLeaf(name string) (*Cgroup, error) { return s.Payload.makeChild(name) }
 
 // Leave moves the caller out of a scope of the Direct back end, so that it can
 // Remove it: to the creator's cgroup, or else to the scope's parent. It does
@@ -115,7 +115,7 @@ func (s *Scope) Close() error {
 	return errors.Join(s.Root.Close(), s.Supervisor.Close(), s.Payload.Close())
 }
 
-// Handover describes an exported Scope. It survives encoding/gob.
+// Handover describes an exported Scope.
 type Handover struct {
 	Placement    Placement
 	Dir, Path    string

@@ -65,11 +65,11 @@ func (c *Cgroup) OOMGroupKilled() bool {
 	return kills != nil && *kills > 0 && own != nil && *own > 0 && c.text(oomGroup) == "1"
 }
 
-// Memory is the bytes in use now, or nil without the memory controller.
-func (c *Cgroup) Memory() *int64 { return number(c.text("memory.current")) }
+// CurrentMemory is the bytes in use now, or nil without the memory controller.
+func (c *Cgroup) CurrentMemory() *int64 { return number(c.text("memory.current")) }
 
-// Tasks is the number of threads now, or nil without the pids controller.
-func (c *Cgroup) Tasks() *int64 { return number(c.text("pids.current")) }
+// CurrentPIDs is the number of threads now, or nil without the pids controller.
+func (c *Cgroup) CurrentPIDs() *int64 { return number(c.text("pids.current")) }
 
 // Limits reads the cgroup's own ceilings. An ancestor's may be tighter.
 func (c *Cgroup) Limits() report.Limits {

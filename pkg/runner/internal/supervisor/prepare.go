@@ -156,7 +156,7 @@ func (s *supervisor) newLeaf(i int) (*os.File, error) {
 	if i > 0 {
 		name = fmt.Sprintf("sidecar-%d", i)
 	}
-	leaf, err := s.scope.NewGroup(name)
+	leaf, err := s.scope.NewLeaf(name)
 	if err != nil {
 		return nil, err
 	}
