@@ -118,6 +118,23 @@ func TestDocsProfiles(t *testing.T) {
 	})
 }
 
+// TestDocsGo compiles each Go block: a main function, or some lines of one.
+func TestDocsGo(t *testing.T) {
+	eachPage(t, func(t *testing.T, _, page string) {
+		a := newArena(t, testhost.Go)
+		clone, err := filepath.Abs("..")
+		must.Do(t, err)
+		for _, code := range blocks(page, "go") {
+			if !strings.HasPrefix(code, "func main") {
+				code = "func main() {\nctx := context.Background()\n" + code + "fmt.Print(result)\nlog.Print(err)\n}"
+			}
+			const header = `package main; import ("context"; "fmt"; "log"; "time"; "github.com/cgrun/cgrun/pkg/runner"); `
+			must.Do(t, os.WriteFile(a.path("main.go"), []byte(header+code), 0o600))
+			a.run("0", "go", "-C", clone, "build", "-o", os.DevNull, a.path("main.go"))
+		}
+	})
+}
+
 func TestDocsLinks(t *testing.T) {
 	eachPage(t, func(t *testing.T, path, page string) {
 		for _, match := range regexp.MustCompile(`\]\(([^):#]+)(#[^)]*)?\)`).FindAllStringSubmatch(page, -1) {

@@ -75,11 +75,19 @@ func number(name, key string) (int, error) {
 	if err != nil {
 		return 0, err
 	}
-	_, rest, _ := strings.Cut(string(data), "\n"+key+":")
+	n, err := parseNumber(string(data), key)
+	if err != nil {
+		return 0, fmt.Errorf("parse /proc/%s: %w", name, err)
+	}
+	return n, nil
+}
+
+func parseNumber(text, key string) (int, error) {
+	_, rest, _ := strings.Cut(text, "\n"+key+":")
 	for field := range strings.FieldsSeq(rest) {
 		return strconv.Atoi(field)
 	}
-	return 0, fmt.Errorf("/proc/%s has no %s", name, key)
+	return 0, errors.New("no " + key)
 }
 
 // Command returns the start of a process's command line, its name where it has

@@ -93,7 +93,12 @@ func ownCgroup() (string, error) {
 	if err != nil {
 		return "", unavailable(err.Error(), "mount /proc")
 	}
-	for line := range strings.Lines(string(text)) {
+	return unifiedPath(string(text))
+}
+
+// unifiedPath finds the cgroup v2 line of /proc/PID/cgroup.
+func unifiedPath(text string) (string, error) {
+	for line := range strings.Lines(text) {
 		if own, ok := strings.CutPrefix(line, "0::"); ok {
 			return strings.TrimSuffix(own, "\n"), nil
 		}

@@ -49,3 +49,17 @@ func FuzzUnitName(f *testing.F) {
 		}
 	})
 }
+
+// A cgroup's name may hold any byte but a newline.
+func FuzzUnifiedPath(f *testing.F) {
+	for _, seed := range []string{"/", "/a:b/0::/c", "/../..", "/x\r"} {
+		f.Add(seed)
+	}
+	f.Fuzz(func(t *testing.T, own string) {
+		_, _ = unifiedPath(own)
+		own = strings.ReplaceAll(own, "\n", "")
+		if got, err := unifiedPath("10::" + own + "x\n1:cpu:" + own + "y\n0::" + own + "\n"); got != own || err != nil {
+			t.Errorf("got %q, %v", got, err)
+		}
+	})
+}
