@@ -48,6 +48,7 @@ func (b *bench) parts() []part {
 		{"capture", comparisonHeader, b.capture},
 		{"memory", comparisonHeader, b.memory},
 		{"wakeups", comparisonHeader, b.wakeups},
+		{"phases", phasesHeader, b.phases},
 		{"grow-teardown", growthHeader, b.growTeardown},
 		{"grow-orphans", growthHeader, b.growOrphans},
 		{"grow-runs", growthHeader, b.growRuns},
