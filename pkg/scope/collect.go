@@ -4,7 +4,6 @@ import (
 	"context"
 	"fmt"
 	"slices"
-	"sync"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -25,26 +24,17 @@ func (s *Scope) removeUnit(ctx context.Context) error {
 	if now.populated {
 		return s.Root.failed("remove", "", unix.EBUSY)
 	}
-	ctx, cancel := context.WithTimeout(ctx, managerWait)
-	var watching sync.WaitGroup
-	watching.Go(func() {
-		if s.Root.await(ctx, "removed", func(now state) bool { return now.removed }) == nil {
-			cancel()
-		}
-	})
-	// It notices by itself, and a request would only be in its way. But so soon
-	// after the unit's start, the kernel holds the news back.
-	if time.Since(s.started) > notifySpacing {
-		select {
-		case <-ctx.Done():
-		case <-time.After(noticeTime):
-		}
+	// It watches cgroup.events, of which the kernel may tell it 10 ms late. A new
+	// modification time is the same event, at once.
+	_ = unix.UtimesNanoAt(s.Root.fd(), eventsFile, []unix.Timespec{{Nsec: unix.UTIME_OMIT}, {Nsec: unix.UTIME_NOW}}, 0)
+	noticing, cancel := context.WithTimeout(ctx, noticeTime)
+	defer cancel()
+	if s.Root.await(noticing, "removed", func(now state) bool { return now.removed }) == nil {
+		return nil
 	}
-	if err = ctx.Err(); err == nil {
-		err = s.placement.talk(ctx, func(conn *manager.Conn) error { return conn.Stop(ctx, s.InvocationID) })
-	}
-	cancel()
-	watching.Wait()
+	ctx, cancel = context.WithTimeout(ctx, managerWait)
+	defer cancel()
+	err = s.placement.talk(ctx, func(conn *manager.Conn) error { return conn.Stop(ctx, s.InvocationID) })
 	if err != nil && !s.Root.removed() {
 		return fmt.Errorf("stop the empty unit %s: %w", s.placement.Unit, err)
 	}

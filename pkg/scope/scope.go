@@ -8,7 +8,6 @@ import (
 	"path"
 	"path/filepath"
 	"slices"
-	"time"
 
 	"golang.org/x/sys/unix"
 )
@@ -32,8 +31,6 @@ type Scope struct {
 	InvocationID string
 
 	placement Placement
-	// started is when systemd had made the unit.
-	started time.Time
 	// vacated says that Create moved this process out of the parent.
 	vacated bool
 }
@@ -120,7 +117,6 @@ type Handover struct {
 	Placement    Placement
 	Dir, Path    string
 	InvocationID string
-	Started      time.Time
 }
 
 // Export returns what Import needs in another process. The files stay the
@@ -130,7 +126,7 @@ func (s *Scope) Export() (Handover, []*os.File) {
 	for _, slot := range s.slots() {
 		files = append(files, *slot.file)
 	}
-	return Handover{s.placement, s.Root.dir.Name(), s.Root.path, s.InvocationID, s.started}, files
+	return Handover{s.placement, s.Root.dir.Name(), s.Root.path, s.InvocationID}, files
 }
 
 // Import rebuilds an exported Scope. It closes the files, even if it fails.
@@ -142,7 +138,6 @@ func Import(h Handover, files []*os.File) (*Scope, error) {
 		Payload:      &Cgroup{path: path.Join(h.Path, payloadName)},
 		InvocationID: h.InvocationID,
 		placement:    h.Placement,
-		started:      h.Started,
 	}
 	slots := s.slots()
 	if len(files) != len(slots) || slices.Contains(files, nil) {

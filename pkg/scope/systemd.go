@@ -196,7 +196,6 @@ func (p *Placement) startUnit(ctx context.Context, conn *manager.Conn, propertie
 }
 
 func (s *Scope) occupyUnit() (err error) {
-	s.started = time.Now()
 	if s.Root, err = s.placement.openOwnUnit(); err != nil {
 		return err
 	}
