@@ -2,7 +2,6 @@ package runner
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
@@ -13,9 +12,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/cgrun/cgrun/internal/fdpass"
-	"github.com/cgrun/cgrun/internal/live"
 	"github.com/cgrun/cgrun/internal/scratch"
-	"github.com/cgrun/cgrun/internal/threads"
 	"github.com/cgrun/cgrun/pkg/report"
 	"github.com/cgrun/cgrun/pkg/runner/internal/protocol"
 	"github.com/cgrun/cgrun/pkg/runner/internal/standby"
@@ -122,30 +119,6 @@ func (p *Process) startSupervisor(bornInside bool) error {
 		p.scope, err = scope.Import(*event.Placed.Scope, scopeFiles)
 	}
 	return err
-}
-
-// reserveThreads counts the poller, control, its watch on the leader and the
-// orphanage, and then whatever carries a stream or the sandbox's traffic.
-func (p *Process) reserveThreads() {
-	if !p.spec.Subreaper {
-		return
-	}
-	needed := 4 + len(p.streams.inputs) + len(p.streams.outputs)
-	if p.streams.terminal != nil {
-		needed += 3
-	}
-	if p.sandbox != nil && p.sandbox.link != nil {
-		needed += 8
-	}
-	threads.Reserve(needed)
-}
-
-// rehearse uses the supervisor's start for the first, slow encodings of what
-// comes later.
-func (p *Process) rehearse() {
-	_, _ = json.Marshal(&report.Report{})
-	live.Note{}.Encode()
-	protocol.RehearseReceiving()
 }
 
 func (p *Process) setLink(l *link) {
