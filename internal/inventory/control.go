@@ -11,6 +11,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/cgrun/cgrun/internal/live"
 	"github.com/cgrun/cgrun/pkg/scope"
 )
 
@@ -45,7 +46,7 @@ func (r Run) open() (*scope.Cgroup, error) {
 func (r Run) gone() bool {
 	var stat unix.Stat_t
 	err := unix.Stat(r.dir, &stat)
-	return vanished(err) || err == nil && stat.Ino != r.inode
+	return live.Vanished(err) || err == nil && stat.Ino != r.inode
 }
 
 // awaitRemoval reports whether r's cgroup went in time.
@@ -78,7 +79,7 @@ func (r Run) withPayload(act func(*scope.Cgroup) error) error {
 		return act(c)
 	}
 	payload, err := c.Child(payloadName)
-	if vanished(err) {
+	if live.Vanished(err) {
 		return fmt.Errorf("%s: %w", r.ID, ErrEnded)
 	}
 	if err != nil {

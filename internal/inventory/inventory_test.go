@@ -99,7 +99,7 @@ func TestAScopeIsAbandonedOnlyOnceNobodyHoldsIt(t *testing.T) {
 	must.Do(t, err)
 	s, err := placement.Create()
 	must.Do(t, err)
-	must.Do(t, s.Root.SetNote(runNote, live.Note{ID: "ending"}.Encode()))
+	must.Do(t, s.Root.SetNote(live.RunKey, live.Note{ID: "ending"}.Encode()))
 	for _, want := range []State{Stopping, Abandoned} {
 		if runs, err := inv.List(Include{}); err != nil || len(runs) != 1 || runs[0].State != want {
 			t.Errorf("got %+v, %v; want %s", runs, err, want)

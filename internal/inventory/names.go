@@ -8,9 +8,6 @@ const (
 	supervisorName = "supervisor"
 	payloadName    = "payload"
 
-	runNote      = "run"
-	stoppingNote = "stopping"
-
 	idLength = 8
 )
 

@@ -41,7 +41,7 @@ func (s *search) visitScope(c *scope.Cgroup, unit string, depth int) (processes 
 	if dir.Uid == kill.Uid {
 		// A run writes its note once its supervisor is in place, so the note
 		// must be read before the supervisor is looked for.
-		note, err := c.Note(runNote)
+		note, err := c.Note(live.RunKey)
 		if err == nil {
 			return s.visitRun(c, r, note, depth), true
 		}
@@ -76,7 +76,7 @@ func (s *search) visitRun(c *scope.Cgroup, r Run, note []byte, depth int) int {
 		_ = payload.Close()
 	}
 	r.Processes = s.below(c, depth, true, supervisorName)
-	_, err := c.Note(stoppingNote)
+	_, err := c.Note(live.StoppingKey)
 	switch stopping := err == nil; {
 	case supervisors == 0 && abandoned(c):
 		if r.State = Abandoned; r.gone() {
@@ -97,7 +97,7 @@ func (s *search) visitRun(c *scope.Cgroup, r Run, note []byte, depth int) int {
 func abandoned(c *scope.Cgroup) bool {
 	supervisor, err := c.Child(supervisorName)
 	if err != nil {
-		return vanished(err) && !live.Held(c.Dir())
+		return live.Vanished(err) && !live.Held(c.Dir())
 	}
 	defer supervisor.Close()
 	populated, err := supervisor.Populated()

@@ -14,6 +14,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/cgrun/cgrun/internal/live"
 	"github.com/cgrun/cgrun/pkg/scope"
 )
 
@@ -114,14 +115,9 @@ func (s *search) visit(parent *scope.Cgroup, name string, depth int, count bool)
 // skip reports why part of the tree was passed over, unless it simply went
 // away or is another user's secret.
 func (s *search) skip(err error) {
-	if !vanished(err) && !errors.Is(err, fs.ErrPermission) {
+	if !live.Vanished(err) && !errors.Is(err, fs.ErrPermission) {
 		s.inv.warn(err)
 	}
-}
-
-// vanished reports whether err is what a removed cgroup gives.
-func vanished(err error) bool {
-	return errors.Is(err, unix.ENOENT) || errors.Is(err, unix.ENODEV)
 }
 
 // members counts the processes in c itself.

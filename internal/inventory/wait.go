@@ -8,6 +8,7 @@ import (
 	"io/fs"
 	"time"
 
+	"github.com/cgrun/cgrun/internal/live"
 	"github.com/cgrun/cgrun/pkg/report"
 )
 
@@ -51,7 +52,7 @@ func (r Run) awaitSupervisor(ctx context.Context) error {
 	}
 	defer c.Close()
 	supervisor, err := c.Child(supervisorName)
-	if vanished(err) {
+	if live.Vanished(err) {
 		return nil
 	}
 	if err != nil {

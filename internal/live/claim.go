@@ -16,14 +16,15 @@ func openKill(scope *os.File) (int, error) {
 	return unix.Openat(int(scope.Fd()), "cgroup.kill", unix.O_WRONLY|unix.O_CLOEXEC, 0)
 }
 
-func vanished(err error) bool { return errors.Is(err, unix.ENOENT) || errors.Is(err, unix.ENODEV) }
+// Vanished reports whether err is what a removed cgroup gives.
+func Vanished(err error) bool { return errors.Is(err, unix.ENOENT) || errors.Is(err, unix.ENODEV) }
 
 // Held reports whether anyone may answer for the scope of that directory. It
 // takes no lock.
 func Held(scope *os.File) bool {
 	fd, err := openKill(scope)
 	if err != nil {
-		return !vanished(err)
+		return !Vanished(err)
 	}
 	defer unix.Close(fd)
 	lock := unix.Flock_t{Type: unix.F_WRLCK}
@@ -33,7 +34,7 @@ func Held(scope *os.File) bool {
 // Claim elects one of several callers to answer for the scope, until release.
 func Claim(scope *os.File) (release func(), first bool, err error) {
 	fd, err := openKill(scope)
-	if vanished(err) {
+	if Vanished(err) {
 		return func() {}, false, nil
 	}
 	if err != nil {

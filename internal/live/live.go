@@ -11,6 +11,13 @@ import (
 	"github.com/cgrun/cgrun/pkg/report"
 )
 
+// The keys of a scope's notes. The first holds a Note; the second is set once the
+// teardown has begun.
+const (
+	RunKey      = "run"
+	StoppingKey = "stopping"
+)
+
 // maxBytes keeps a description well inside the kernel's 64 KiB for one
 // extended attribute.
 const maxBytes = 32 << 10

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/cgrun/cgrun/internal/fdpass"
+	"github.com/cgrun/cgrun/internal/live"
 	"github.com/cgrun/cgrun/pkg/report"
 	"github.com/cgrun/cgrun/pkg/runner/internal/protocol"
 	"github.com/cgrun/cgrun/pkg/runner/internal/record"
@@ -103,7 +104,7 @@ func (p *Process) follow(started chan<- struct{}) (*protocol.Final, error) {
 			p.streams.clock.Stop()
 			p.clock.shorten(p.spec.teardownTime())
 			if p.scope != nil && p.spec.User != nil {
-				_ = p.scope.Root.SetNote("stopping", []byte("1"))
+				_ = p.scope.Root.SetNote(live.StoppingKey, []byte("1"))
 			}
 		}
 	}

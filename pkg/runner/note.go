@@ -29,5 +29,5 @@ func (p *Process) publish() {
 	if spec.Timeout > 0 {
 		note.Deadline = time.Now().Add(spec.Timeout)
 	}
-	_ = p.scope.Root.SetNote("run", note.Encode())
+	_ = p.scope.Root.SetNote(live.RunKey, note.Encode())
 }

@@ -7,6 +7,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/cgrun/cgrun/internal/live"
 	"github.com/cgrun/cgrun/internal/units"
 	"github.com/cgrun/cgrun/pkg/pidfdgroup"
 	"github.com/cgrun/cgrun/pkg/report"
@@ -172,7 +173,7 @@ func (s *supervisor) tearDown(final *protocol.Final, running map[int]bool) {
 		}
 	}
 	if s.scope != nil {
-		_ = s.scope.Root.SetNote("stopping", []byte("1"))
+		_ = s.scope.Root.SetNote(live.StoppingKey, []byte("1"))
 	}
 	byItself := final.Outcome == report.Exited || final.Outcome == report.Signaled
 	if byItself && s.plan.ExitGrace > 0 {
