@@ -78,9 +78,9 @@ func goCommand(ctx context.Context, cgo bool, args ...string) *exec.Cmd {
 // reports a failure.
 func prepareImages(ctx context.Context) *sync.WaitGroup {
 	var building sync.WaitGroup
-	for _, suite := range []string{"bookworm", "trixie"} {
+	for _, image := range [][]string{{"disk", "bookworm"}, {"disk", "trixie"}, {"qemu", "trixie"}} {
 		building.Go(func() {
-			cmd := exec.CommandContext(ctx, "hack/image", "disk", suite)
+			cmd := exec.CommandContext(ctx, "hack/image", image...)
 			cmd.Stderr = os.Stderr
 			_ = cmd.Run()
 		})
