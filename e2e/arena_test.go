@@ -161,7 +161,7 @@ func (a *arena) startCommand(name, out string, cmd *exec.Cmd) *job {
 	cmd.Stdout, cmd.Stderr = stdout, stderr
 	cmd.SysProcAttr = &unix.SysProcAttr{Setpgid: true, PidFD: &pidfd}
 	must.Do(a.t, cmd.Start())
-	j := &job{process: &process{name: name, pidfd: pidfd, lifeline: -1}, t: a.t, cmd: cmd, out: out}
+	j := &job{process: &process{name: name, pidfd: pidfd, lifeline: -1, becoming: -1}, t: a.t, cmd: cmd, out: out}
 	a.add(j.process)
 	a.t.Cleanup(func() {
 		if cmd.ProcessState == nil {

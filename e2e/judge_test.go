@@ -34,6 +34,9 @@ type process struct {
 	// lifeline, unless -1, is a pipe whose other end the process's descendants inherit. It shows
 	// whether any of them lives, however fast they fork and exit.
 	lifeline int
+	// becoming, unless -1, is a pipe whose other end closes when "watched" has become its command.
+	// Until then it is a Go program, which has its own ideas about signals.
+	becoming int
 }
 
 func newJudge(t testing.TB, socket string) *judge {
@@ -57,6 +60,7 @@ func newJudge(t testing.TB, socket string) *judge {
 		for _, p := range j.all() {
 			unix.Close(p.pidfd)
 			unix.Close(p.lifeline)
+			unix.Close(p.becoming)
 		}
 	})
 	return j
@@ -65,7 +69,7 @@ func newJudge(t testing.TB, socket string) *judge {
 // admit reads a name and descriptors. Closing the connection tells the sender to go on.
 func (j *judge) admit(conn *net.UnixConn) {
 	defer conn.Close()
-	name, control := make([]byte, 256), make([]byte, unix.CmsgSpace(8))
+	name, control := make([]byte, 256), make([]byte, unix.CmsgSpace(12))
 	n, controlLen, _, _, _ := conn.ReadMsgUnix(name, control)
 	messages, _ := unix.ParseSocketControlMessage(control[:max(controlLen, 0)])
 	if len(messages) == 0 {
@@ -76,8 +80,8 @@ func (j *judge) admit(conn *net.UnixConn) {
 		j.t.Error(err)
 		return
 	}
-	fds = append(fds, -1)
-	j.add(&process{name: string(name[:n]), pidfd: fds[0], lifeline: fds[1]})
+	fds = append(fds, -1, -1)
+	j.add(&process{name: string(name[:n]), pidfd: fds[0], lifeline: fds[1], becoming: fds[2]})
 }
 
 func (j *judge) add(p *process) {
@@ -102,17 +106,21 @@ func (j *judge) named(name string) []*process {
 	return j.processes[name]
 }
 
-// await returns the latest process of that name, waiting until there is one.
-func (j *judge) await(name string) *process {
+// await returns the latest process of that name, waiting until there is one and it runs its command.
+func (j *judge) await(name string) (latest *process) {
 	j.t.Helper()
 	eventually(j.t, func() error {
-		if len(j.named(name)) == 0 {
+		named := j.named(name)
+		if len(named) == 0 {
 			return fmt.Errorf("no process has enlisted as %q", name)
+		}
+		latest = named[len(named)-1]
+		if latest.becoming >= 0 && !ready(latest.becoming, time.Second) {
+			return fmt.Errorf("%s has not become its command", name)
 		}
 		return nil
 	})
-	named := j.named(name)
-	return named[len(named)-1]
+	return latest
 }
 
 // gone fails the test unless every process with one of the names has exited by now, and the
@@ -214,11 +222,11 @@ func init() {
 		if len(args) == 0 {
 			return errors.New("usage: watched NAME [COMMAND...]")
 		}
-		var lifeline [2]int
-		if err := unix.Pipe(lifeline[:]); err != nil {
+		var lifeline, becoming [2]int
+		if err := errors.Join(unix.Pipe(lifeline[:]), unix.Pipe2(becoming[:], unix.O_CLOEXEC)); err != nil {
 			return err
 		}
-		if err := enlist(args[0], os.Getpid(), lifeline[0]); err != nil {
+		if err := enlist(args[0], os.Getpid(), lifeline[0], becoming[0]); err != nil {
 			return err
 		}
 		unix.Close(lifeline[0])

@@ -256,7 +256,7 @@ func (tr *trial) findSupervisor() *process {
 		if err != nil {
 			continue
 		}
-		if p := (&process{name: "supervisor", pidfd: pidfd, lifeline: -1}); is(pid) {
+		if p := (&process{name: "supervisor", pidfd: pidfd, lifeline: -1, becoming: -1}); is(pid) {
 			tr.add(p)
 			return p
 		}
