@@ -7,7 +7,6 @@ import (
 	"bytes"
 	"errors"
 	"fmt"
-	"io"
 	"os"
 	"strconv"
 	"strings"
@@ -32,7 +31,7 @@ type Stat struct {
 
 // ReadStat reads /proc/PID/stat.
 func ReadStat(pid int) (Stat, error) {
-	data, err := read(strconv.Itoa(pid)+"/stat", 2048)
+	data, err := read(strconv.Itoa(pid)+"/stat", make([]byte, 2048))
 	if err != nil {
 		return Stat{}, err
 	}
@@ -71,20 +70,21 @@ func PIDOf(pidfd int) (int, error) { return number("self/fdinfo/"+strconv.Itoa(p
 
 // number returns the first value on a "Key:" line that is not the file's first.
 func number(name, key string) (int, error) {
-	data, err := read(name, 1024)
+	data, err := read(name, make([]byte, 1024))
 	if err != nil {
 		return 0, err
 	}
-	n, err := parseNumber(string(data), key)
+	n, err := parseNumber(data, key)
 	if err != nil {
 		return 0, fmt.Errorf("parse /proc/%s: %w", name, err)
 	}
 	return n, nil
 }
 
-func parseNumber(text, key string) (int, error) {
-	_, rest, _ := strings.Cut(text, "\n"+key+":")
-	for field := range strings.FieldsSeq(rest) {
+func parseNumber(data []byte, key string) (int, error) {
+	_, rest, _ := bytes.Cut(data, []byte("\n"+key+":"))
+	line, _, _ := bytes.Cut(rest, []byte("\n"))
+	for field := range strings.FieldsSeq(string(line)) {
 		return strconv.Atoi(field)
 	}
 	return 0, errors.New("no " + key)
@@ -93,7 +93,7 @@ func parseNumber(text, key string) (int, error) {
 // Command returns the start of a process's command line, its name where it has
 // none, or "?" once it is gone. The process chooses the text.
 func Command(pid int) string {
-	line, _ := read(strconv.Itoa(pid)+"/cmdline", MaxCommand)
+	line, _ := read(strconv.Itoa(pid)+"/cmdline", make([]byte, MaxCommand))
 	if line = bytes.TrimRight(line, "\x00"); len(line) > 0 {
 		return strings.ReplaceAll(string(line), "\x00", " ")
 	}
@@ -180,20 +180,20 @@ func numbers(path string) ([]int, error) {
 	return list, err
 }
 
-// read returns up to limit bytes of a file under /proc, which gives as much as
-// fits in one read.
-func read(name string, limit int) ([]byte, error) {
-	file, err := open("/proc/" + name)
+// read returns the start of a file under /proc, which gives as much as fits in
+// one read. The buffer can stay on the caller's stack.
+func read(name string, buffer []byte) ([]byte, error) {
+	path := "/proc/" + name
+	fd, err := unix.Open(path, unix.O_RDONLY|unix.O_CLOEXEC, 0)
 	if err != nil {
-		return nil, err
+		return nil, &os.PathError{Op: "open", Path: path, Err: err}
 	}
-	defer file.Close()
-	data := make([]byte, limit)
-	n, err := file.Read(data)
-	if errors.Is(err, io.EOF) {
-		err = nil
+	defer unix.Close(fd)
+	n, err := unix.Read(fd, buffer)
+	if err != nil {
+		return nil, &os.PathError{Op: "read", Path: path, Err: err}
 	}
-	return data[:n], err
+	return buffer[:n], nil
 }
 
 // open spares the five system calls with which os.Open tries the poller.

@@ -28,9 +28,9 @@ func FuzzStatus(f *testing.F) {
 		f.Add(name, 1000)
 	}
 	f.Fuzz(func(t *testing.T, name string, uid int) {
-		_, _ = parseNumber(name, "Uid")
+		_, _ = parseNumber([]byte(name), "Uid")
 		status := fmt.Sprintf("Name:\t%s\nPid:\t9\nUid:\t%d\t1\t2\t3\n", strings.ReplaceAll(name, "\n", `\n`), uid)
-		if got, err := parseNumber(status, "Uid"); got != uid || err != nil {
+		if got, err := parseNumber([]byte(status), "Uid"); got != uid || err != nil {
 			t.Errorf("got %d, %v", got, err)
 		}
 	})
