@@ -197,6 +197,9 @@ func (p *Process) within(d time.Duration) (context.Context, context.CancelFunc) 
 }
 
 func (p *Process) store() {
+	if !p.owesReport() {
+		p.standby.Kill()
+	}
 	p.leave(standby.Order{Report: &p.result.Report})
 	p.destination.Store(&p.result.Report, p.clock.lastMoment(p.spec.teardownTime()))
 	ctx, cancel := p.within(forceTime)

@@ -9,7 +9,6 @@ package standby
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"os"
 	"slices"
@@ -152,12 +151,20 @@ func (s *Standby) write() {
 	}
 }
 
+// Kill has the standby die while the caller goes on. Dismiss must still follow.
+func (s *Standby) Kill() {
+	if s != nil {
+		_ = s.process.Signal(unix.SIGKILL)
+	}
+}
+
 // Dismiss kills and reaps the standby, which takes until ctx ends at most.
 func (s *Standby) Dismiss(ctx context.Context) {
 	if s == nil {
 		return
 	}
-	if err := errors.Join(s.process.Signal(unix.SIGKILL), s.process.Wait(ctx)); err == nil {
+	s.Kill()
+	if s.process.Wait(ctx) == nil {
 		_, _, _ = s.process.Reap()
 	}
 	s.close()
