@@ -25,12 +25,15 @@ func (p *Process) launch() (err error) {
 	if err := p.openDestination(); err != nil {
 		return err
 	}
+	var priming sync.WaitGroup
+	defer priming.Wait()
+	if p.spec.Sandbox != nil {
+		p.primeAhead(&priming)
+	}
 	if err := p.resolve(); err != nil {
 		return err
 	}
-	if p.placement != nil {
-		var priming sync.WaitGroup
-		defer priming.Wait()
+	if p.spec.Sandbox == nil && p.placement != nil {
 		priming.Go(p.placement.Prime)
 	}
 	if p.sandbox != nil {
@@ -78,7 +81,6 @@ func (p *Process) createScope() (err error) {
 		p.placement = nil
 		return p.unlessWaived(err)
 	}
-	p.standby.Identify(p.scope.Root.Dir())
 	// Go starts a process by vfork, which would wait in the kernel for the thaw.
 	if frozen, _ := p.scope.Root.Frozen(); frozen {
 		return &report.Error{Cause: "the cgroup above " + p.scope.Root.Path() + " is frozen", Remedy: "thaw it, or choose another --cgroup-parent"}
@@ -105,8 +107,14 @@ func (p *Process) startSupervisor(bornInside bool) error {
 		l.close()
 		return err
 	}
-	plan, files := p.plan(!bornInside)
-	err = conn.SendBy(p.clock.current().force, protocol.Request{Plan: plan}, files...)
+	// Once it has the plan, the supervisor may remove the scope and free its name.
+	if p.scope != nil {
+		p.standby.Identify(p.scope.Root.Dir())
+	}
+	plan, files, err := p.plan(!bornInside)
+	if err == nil {
+		err = conn.SendBy(p.clock.current().force, protocol.Request{Plan: plan}, files...)
+	}
 	p.setLink(l)
 	if err != nil && !errors.Is(err, unix.EPIPE) && !errors.Is(err, unix.ECONNRESET) {
 		return fmt.Errorf("cannot brief the supervisor: %w", err)
@@ -151,7 +159,7 @@ func (p *Process) adoptGroups() error {
 	if len(files) != len(event.Ready.Groups) || len(files) < len(p.spec.commands()) {
 		return errors.New("the supervisor did not send a pidfd for every group")
 	}
-	p.result.Limits = event.Ready.Limits
+	event.Ready.Into(&p.result.Report)
 	for i, group := range event.Ready.Groups {
 		if err := p.owner.Adopt(group, files[i]); err != nil {
 			return fmt.Errorf("cannot own the command: %w", err)

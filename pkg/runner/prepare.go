@@ -1,6 +1,7 @@
 package runner
 
 import (
+	"encoding/json"
 	"errors"
 	"fmt"
 	"os"
@@ -124,11 +125,15 @@ func (s *Spec) scopeOptions() scope.Options {
 }
 
 // plan is the supervisor's brief. The files remain their owners'.
-func (p *Process) plan(enter bool) (*protocol.Plan, protocol.Files) {
+func (p *Process) plan(enter bool) (*protocol.Plan, protocol.Files, error) {
 	spec := p.spec
+	soFar, err := json.Marshal(&p.result.Report)
+	if err != nil {
+		return nil, nil, err
+	}
 	var files protocol.Files
 	plan := &protocol.Plan{
-		Report: p.result.Report, Destination: p.destination.Export(&files),
+		Report: soFar, Destination: p.destination.Export(&files),
 		Credential: spec.User.credential(), Nice: spec.Nice, Signals: pidfdgroup.CurrentSignals(), TimerSlack: reexec.TimerSlack(),
 		AllowNoGroups: spec.AllowMissing.Groups, AllowNoCgroup: spec.AllowMissing.Cgroup,
 		Timeout: spec.Timeout, CPUTime: spec.CPUTime, WaitAll: spec.WaitAll,
@@ -148,14 +153,14 @@ func (p *Process) plan(enter bool) (*protocol.Plan, protocol.Files) {
 	}
 	if p.scope == nil {
 		plan.Enrol = p.placement
-		return plan, files
+		return plan, files, nil
 	}
 	handover, scopeFiles := p.scope.Export()
 	plan.Scope = &protocol.Scope{Handover: handover, Enter: enter}
 	for _, file := range scopeFiles {
 		plan.Scope.Files = append(plan.Scope.Files, files.Add(file))
 	}
-	return plan, files
+	return plan, files, nil
 }
 
 func (p *Process) planCommand(i int, files *protocol.Files) protocol.Command {

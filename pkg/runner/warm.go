@@ -1,15 +1,27 @@
 package runner
 
 import (
-	"encoding/json"
+	"runtime"
+	"sync"
 
 	"github.com/cgrun/cgrun/internal/live"
 	"github.com/cgrun/cgrun/internal/threads"
-	"github.com/cgrun/cgrun/pkg/report"
 	"github.com/cgrun/cgrun/pkg/runner/internal/protocol"
+	"github.com/cgrun/cgrun/pkg/scope"
 )
 
-// What the controller does while its supervisor starts.
+// What the controller does ahead of time, so that a launch's waits overlap.
+
+// primeAhead starts the kernel's wait before a sandbox is planned, which takes a
+// while. The plan may add limits, but does not move the scope.
+func (p *Process) primeAhead(priming *sync.WaitGroup) {
+	where := p.spec.Scope
+	placement, err := scope.Place(scope.Options{Backend: where.Backend, Manager: where.Manager, Parent: where.Parent})
+	if err == nil && placement.Backend == scope.Systemd {
+		priming.Go(placement.Prime)
+		runtime.Gosched()
+	}
+}
 
 // reserveThreads counts the poller, control, its watch on the leader and the
 // orphanage, and then whatever carries a stream or the sandbox's traffic.
@@ -30,7 +42,6 @@ func (p *Process) reserveThreads() {
 // rehearse uses the supervisor's start for the first, slow encodings of what
 // comes later.
 func (p *Process) rehearse() {
-	_, _ = json.Marshal(&report.Report{})
 	live.Note{}.Encode()
 	protocol.RehearseReceiving()
 }

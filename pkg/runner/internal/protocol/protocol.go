@@ -66,7 +66,18 @@ type Placed struct {
 type Ready struct {
 	// Groups begins with the main command's.
 	Groups []pidfdgroup.Group
-	Limits report.Limits
+	// Ceilings are the payload's, as read back, if it has any.
+	Ceilings *report.Limits `json:",omitempty"`
+}
+
+// Into adds the ceilings to a report's limits on time.
+func (ready *Ready) Into(r *report.Report) {
+	if ready.Ceilings != nil {
+		asked := r.Limits
+		r.Limits = *ready.Ceilings
+		r.Limits.TimeoutSeconds, r.Limits.IdleTimeoutSeconds = asked.TimeoutSeconds, asked.IdleTimeoutSeconds
+		r.Limits.CPUTimeSeconds = asked.CPUTimeSeconds
+	}
 }
 
 // Final is the supervisor's account of the run. Its cgroup evidence is the
@@ -95,8 +106,8 @@ func (f *Final) Into(r *report.Report) {
 // Plan is everything that the supervisor needs to know.
 type Plan struct {
 	// Report is the run's report as far as it is known, in case the supervisor
-	// has to finish it.
-	Report      report.Report
+	// has to finish it. It is JSON, as it will be stored, and is read only then.
+	Report      []byte
 	Destination Destination
 
 	// Commands begins with the main one; the rest are sidecars.

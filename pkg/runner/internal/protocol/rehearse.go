@@ -12,17 +12,24 @@ import (
 // messages do not keep the other waiting.
 
 // RehearseSending is for the supervisor.
-func RehearseSending() { sample() }
+func RehearseSending() {
+	_, _ = wire.Encode(Event{Placed: &Placed{Scope: &scope.Handover{}}, Ready: &Ready{Groups: make([]pidfdgroup.Group, 1)}})
+	RehearseEnding()
+}
+
+// RehearseEnding is the part of that which follows Started.
+func RehearseEnding() {
+	_, _ = wire.Encode(Event{Ending: &report.Status{}, Final: &Final{Cleanup: report.Cleanup{Groups: make([]report.Group, 1)}}})
+}
 
 // RehearseReceiving is for the controller.
-func RehearseReceiving() { _, _ = wire.Decode[Event](sample()) }
-
-func sample() []byte {
-	data, _ := wire.Encode(Event{
-		Placed: &Placed{Scope: &scope.Handover{}},
-		Ready:  &Ready{Groups: make([]pidfdgroup.Group, 1)},
-		Ending: &report.Status{},
-		Final:  &Final{Cleanup: report.Cleanup{Groups: make([]report.Group, 1)}},
-	})
-	return data
+func RehearseReceiving() {
+	wire.Rehearse[Event]()
+	wire.Rehearse[Ready]()
+	wire.Rehearse[pidfdgroup.Group]()
+	wire.Rehearse[Final]()
+	wire.Rehearse[report.Cleanup]()
+	wire.Rehearse[report.Cgroup]()
+	wire.Rehearse[report.Group]()
+	wire.Rehearse[report.Usage]()
 }

@@ -26,7 +26,7 @@ import (
 
 // prepare leaves every command owned and waiting at its gate.
 func (s *supervisor) prepare() error {
-	for _, step := range []func() error{s.place, s.makeScratch, s.own, s.confirm, s.reserveThreads, s.announce, s.dropPrivileges} {
+	for _, step := range []func() error{s.place, s.makeScratch, s.reserveThreads, s.own, s.confirm, s.announce, s.dropPrivileges} {
 		if err := step(); err != nil {
 			return err
 		}
@@ -160,9 +160,7 @@ func (s *supervisor) newLeaf(i int) (*os.File, error) {
 	if err != nil {
 		return nil, err
 	}
-	if i == 0 {
-		s.mainLeaf = leaf
-	}
+	s.leaves = append(s.leaves, leaf)
 	return leaf.Dir(), nil
 }
 
@@ -174,9 +172,13 @@ func (s *supervisor) confirm() error {
 		}
 		return nil
 	}
-	members, err := s.scope.Payload.PIDs()
-	if err != nil {
-		return err
+	var members []int
+	for _, leaf := range s.leaves {
+		pids, err := leaf.PIDs()
+		if err != nil {
+			return err
+		}
+		members = append(members, pids...)
 	}
 	for _, group := range slices.Concat(s.run.Groups, s.run.Carriers) {
 		if !slices.Contains(members, group.PID) {
@@ -193,7 +195,8 @@ func (s *supervisor) confirm() error {
 
 // reserveThreads counts this goroutine, the poller, listen and the naming of
 // leftovers, and then WatchCPU and the sandbox's hear. It comes before Ready, so
-// that a death for want of one is a refusal.
+// that a death for want of one is a refusal, and before the first fork, after
+// which every page that a new thread touches has to be copied.
 func (s *supervisor) reserveThreads() error {
 	needed := 4
 	if s.plan.CPUTime > 0 {
@@ -209,24 +212,22 @@ func (s *supervisor) reserveThreads() error {
 // announce gives the controller its own pidfds. With another user, that must be
 // done while this process is root's.
 func (s *supervisor) announce() error {
-	r := &s.plan.Report
+	s.ready.Groups = slices.Concat(s.run.Groups, s.run.Carriers)
 	if s.scope != nil {
-		asked := r.Limits
-		r.Limits = s.scope.Payload.Limits()
-		r.Limits.TimeoutSeconds, r.Limits.IdleTimeoutSeconds = asked.TimeoutSeconds, asked.IdleTimeoutSeconds
-		r.Limits.CPUTimeSeconds = asked.CPUTimeSeconds
+		if ceilings := s.scope.Payload.Limits(); ceilings != (report.Limits{}) {
+			s.ready.Ceilings = &ceilings
+		}
 	}
-	ready := protocol.Ready{Groups: slices.Concat(s.run.Groups, s.run.Carriers), Limits: r.Limits}
 	var files []*os.File
 	defer func() { fdpass.CloseAll(files) }()
-	for _, group := range ready.Groups {
+	for _, group := range s.ready.Groups {
 		file, err := s.owner.Export(group)
 		if err != nil {
 			return err
 		}
 		files = append(files, file)
 	}
-	return s.tell(protocol.Event{Ready: &ready}, files...)
+	return s.tell(protocol.Event{Ready: &s.ready}, files...)
 }
 
 // dropPrivileges makes this process the command's user, whose processes must

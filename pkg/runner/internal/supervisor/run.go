@@ -48,7 +48,7 @@ func (s *supervisor) supervise() (*protocol.Final, error) {
 		final.Outcome = s.reason()
 	default:
 		_ = s.tell(protocol.Event{Started: true})
-		protocol.RehearseSending()
+		protocol.RehearseEnding()
 		final.Outcome = s.wait()
 	}
 
@@ -155,8 +155,8 @@ func (s *supervisor) settle(ctx context.Context) bool {
 		return s.run.Await(ctx, s.run.Empty, s.run.Childless)
 	}
 	var leaf *scope.Cgroup
-	if s.plan.Sandbox == nil {
-		leaf = s.mainLeaf
+	if s.scope != nil && s.plan.Sandbox == nil {
+		leaf = s.leaves[0]
 	}
 	return s.run.Await(ctx, func() bool {
 		return teardown.GroupsVacant(teardown.ProbeGroups(&s.owner, s.run.Groups[:1])) && teardown.Vacant(teardown.ProbeCgroup(leaf))

@@ -5,6 +5,7 @@ package supervisor
 
 import (
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"os"
@@ -37,12 +38,13 @@ type supervisor struct {
 	// scratch is held open, and so locked, for as long as this process lives.
 	scratch *os.File
 
-	// scope and mainLeaf are nil if the cgroup layer is waived.
+	// scope and leaves are nil if the cgroup layer is waived.
 	scope    *scope.Scope
-	mainLeaf *scope.Cgroup
+	leaves   []*scope.Cgroup
 	owner    pidfdgroup.Owner
 	launcher launcher
 	run      teardown.Run
+	ready    protocol.Ready
 
 	// ctx ends, with an ending as its cause, when the run is to be stopped.
 	ctx    context.Context
@@ -79,11 +81,9 @@ func serve() error {
 
 	final, err := s.supervise()
 	if err != nil {
-		s.refuse(err)
-		return nil
+		return s.refuse(err)
 	}
-	s.deliver(final)
-	return nil
+	return s.deliver(final)
 }
 
 // begin takes stop signals as requests, and reads the plan.
@@ -150,36 +150,41 @@ func (s *supervisor) tell(event protocol.Event, files ...*os.File) error {
 	return err
 }
 
-func (s *supervisor) refuse(cause error) {
+func (s *supervisor) refuse(cause error) error {
 	_ = s.owner.Close()
 	if s.launcher != nil {
 		s.run.Stop(nil, 0, time.Second)
 	}
-	r := &s.plan.Report
-	r.Outcome, r.Error = report.Refused, record.Explain(cause)
-	_ = s.tell(protocol.Event{Refused: r.Error})
-	s.cover(r)
+	refusal := record.Explain(cause)
+	_ = s.tell(protocol.Event{Refused: refusal})
+	return s.cover(func(r *report.Report) { r.Outcome, r.Error = report.Refused, refusal })
 }
 
-func (s *supervisor) deliver(final *protocol.Final) {
+func (s *supervisor) deliver(final *protocol.Final) error {
 	_ = s.tell(protocol.Event{Final: final})
-	r := &s.plan.Report
-	final.Into(r)
-	r.Cleanup.ControllerLost = true
-	r.Cleanup.Verdict = record.Verdict(r.Cleanup, true)
-	s.cover(r)
+	return s.cover(func(r *report.Report) {
+		final.Into(r)
+		r.Cleanup.ControllerLost = true
+		r.Cleanup.Verdict = record.Verdict(r.Cleanup, true)
+	})
 }
 
 // cover does the controller's part, unless that says it will.
-func (s *supervisor) cover(r *report.Report) {
+func (s *supervisor) cover(conclude func(*report.Report)) error {
 	lost := false
 	select {
 	case <-s.acked:
-		return
+		return nil
 	case <-s.eof:
 		lost = true
 	case <-time.After(ackTimeout):
 	}
+	r := new(report.Report)
+	if err := json.Unmarshal(s.plan.Report, r); err != nil {
+		return fmt.Errorf("read the plan's report: %w", err)
+	}
+	s.ready.Into(r)
+	conclude(r)
 	s.coverSandbox(r)
 	// systemd removes a scope by itself, once this process has left.
 	if s.scope != nil && s.plan.Enrol == nil {
@@ -195,4 +200,5 @@ func (s *supervisor) cover(r *report.Report) {
 	} else {
 		s.destination.Draft(r)
 	}
+	return nil
 }
