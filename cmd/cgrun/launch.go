@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"runtime"
 	"strconv"
 	"syscall"
 
@@ -53,8 +52,6 @@ func newLaunch() *launch {
 }
 
 func (l *launch) run() error {
-	// A controller mostly waits, and each further processor costs it threads.
-	runtime.GOMAXPROCS(1)
 	if l.detachesAtOnce() {
 		return l.runDetached()
 	}

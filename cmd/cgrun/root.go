@@ -11,6 +11,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/cgrun/cgrun/cmd/cgrun/internal/processors"
 	"github.com/cgrun/cgrun/internal/text"
 )
 
@@ -44,6 +45,7 @@ func dispatch(args []string) error {
 			return l.run()
 		}
 	}
+	processors.UseAll()
 	root := newRoot(args)
 	root.SetArgs(args)
 	return root.Execute()
