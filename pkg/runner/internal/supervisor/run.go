@@ -25,11 +25,8 @@ func (s *supervisor) supervise() (*protocol.Final, error) {
 	if err := s.prepare(); err != nil {
 		return nil, err
 	}
-	select {
-	case <-s.released:
-	case <-s.ctx.Done():
-	case <-time.After(pidfdgroup.GateTimeout):
-		return nil, errors.New("the controller did not release the command in time")
+	if err := s.awaitRelease(); err != nil {
+		return nil, err
 	}
 
 	started := time.Now()
@@ -61,6 +58,27 @@ func (s *supervisor) supervise() (*protocol.Final, error) {
 	}
 	final.Usage.WallSeconds = new(time.Since(started).Seconds())
 	return final, nil
+}
+
+// awaitRelease returns when the gates are to be opened, or ended by a stop.
+func (s *supervisor) awaitRelease() error {
+	overdue := time.After(pidfdgroup.GateTimeout)
+	select {
+	case <-s.released:
+		return nil
+	case <-overdue:
+		return errors.New("the controller did not release the command in time")
+	case <-s.ctx.Done():
+	}
+	// A controller that asked for the stop still adopts the groups, and must find them.
+	if s.signalledAt.Load() == nil {
+		select {
+		case <-s.released:
+		case <-s.eof:
+		case <-overdue:
+		}
+	}
+	return nil
 }
 
 func (s *supervisor) startClocks() {
