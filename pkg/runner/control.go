@@ -15,6 +15,7 @@ import (
 	"github.com/cgrun/cgrun/pkg/runner/internal/record"
 	"github.com/cgrun/cgrun/pkg/runner/internal/standby"
 	"github.com/cgrun/cgrun/pkg/runner/internal/teardown"
+	"github.com/cgrun/cgrun/pkg/scope"
 )
 
 // control is the life of a run in the controller.
@@ -25,7 +26,7 @@ func (p *Process) control(ctx context.Context, started chan<- struct{}) {
 	}
 	defer context.AfterFunc(ctx, p.Stop)()
 
-	if err := p.launch(); err != nil {
+	if err := p.launch(ctx); err != nil {
 		select {
 		case <-p.stopAsked:
 			err = fmt.Errorf("%w, during a launch that failed: %w", cmp.Or(context.Cause(ctx), ErrStopped), err)
@@ -116,6 +117,7 @@ func (p *Process) confirm(final *protocol.Final) {
 	final.Into(&p.result.Report)
 	p.leaveAccount()
 	_ = p.link.conn.SendBy(time.Now(), protocol.Request{Ack: true})
+	p.removePayload()
 	patience, cancel := p.within(forceTime / 2)
 	defer cancel()
 	_, exited := p.link.await(patience)
@@ -179,6 +181,14 @@ func (p *Process) stopSampler() {
 	p.warn(err)
 	if !stopped {
 		p.destination.Scratch = ""
+	}
+}
+
+// removePayload uses the time that the supervisor takes to exit. The kernel keeps
+// a cgroup that has a process, and the whole scope is still to be read.
+func (p *Process) removePayload() {
+	if p.scope != nil && p.placement.Backend == scope.Direct && p.sampling == nil && teardown.Vacant(p.result.Cleanup.Cgroup.Layer) {
+		_ = p.scope.Payload.Remove()
 	}
 }
 

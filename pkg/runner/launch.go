@@ -12,6 +12,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/cgrun/cgrun/internal/fdpass"
+	"github.com/cgrun/cgrun/internal/latecatch"
 	"github.com/cgrun/cgrun/internal/scratch"
 	"github.com/cgrun/cgrun/pkg/report"
 	"github.com/cgrun/cgrun/pkg/runner/internal/protocol"
@@ -21,7 +22,11 @@ import (
 
 // launch leaves every command at its gate, owned by both parties. After an
 // error nothing has run.
-func (p *Process) launch() (err error) {
+func (p *Process) launch(ctx context.Context) (err error) {
+	// A report's file and a sandbox are touched before anything covers for a loss.
+	if p.spec.ReportFile != "" || p.spec.Sandbox != nil {
+		latecatch.Now(ctx)
+	}
 	if err := p.openDestination(); err != nil {
 		return err
 	}
@@ -34,7 +39,7 @@ func (p *Process) launch() (err error) {
 		return err
 	}
 	if p.spec.Sandbox == nil && p.placement != nil {
-		priming.Go(p.placement.Prime)
+		prime(&priming, *p.placement)
 	}
 	if p.sandbox != nil {
 		if err := p.sandbox.open(); err != nil {
@@ -52,14 +57,14 @@ func (p *Process) launch() (err error) {
 	if err := p.startStandby(); err != nil {
 		return err
 	}
-	if err := p.createScope(); err != nil {
+	if err := p.createScope(ctx); err != nil {
 		return err
 	}
-	err = p.startSupervisor(p.scope != nil)
+	err = p.startSupervisor(ctx, p.scope != nil)
 	// Seccomp may forbid clone3, and some kernels kill a child cloned out of a
 	// cgroup that was once killed. The supervisor can migrate instead, slowly.
 	if p.scope != nil && (errors.Is(err, unix.ENOSYS) || errors.Is(err, unix.EPERM) || errors.Is(err, errLostEarly)) {
-		err = p.startSupervisor(false)
+		err = p.startSupervisor(ctx, false)
 	}
 	if err != nil {
 		return err
@@ -72,12 +77,17 @@ func (p *Process) launch() (err error) {
 	return err
 }
 
-// createScope makes the tree, where systemd does not.
-func (p *Process) createScope() (err error) {
+// createScope makes as much of the tree as the supervisor's start needs, where
+// systemd does not.
+func (p *Process) createScope(ctx context.Context) (err error) {
 	if p.placement == nil || p.placement.Backend != scope.Direct {
 		return nil
 	}
-	if p.scope, err = p.placement.Create(); err != nil {
+	// There is then no standby to remove it.
+	if p.placement.Alone {
+		latecatch.Now(ctx)
+	}
+	if p.scope, err = p.placement.Begin(); err != nil {
 		p.placement = nil
 		return p.unlessWaived(err)
 	}
@@ -91,7 +101,7 @@ func (p *Process) createScope() (err error) {
 var errLostEarly = errors.New("the supervisor was lost before the command started")
 
 // startSupervisor returns once a supervisor is in the scope.
-func (p *Process) startSupervisor(bornInside bool) error {
+func (p *Process) startSupervisor(ctx context.Context, bornInside bool) error {
 	conn, peer, err := fdpass.Pair[protocol.Request, protocol.Event]()
 	if err != nil {
 		return err
@@ -107,18 +117,12 @@ func (p *Process) startSupervisor(bornInside bool) error {
 		l.close()
 		return err
 	}
-	// Once it has the plan, the supervisor may remove the scope and free its name.
-	if p.scope != nil {
-		p.standby.Identify(p.scope.Root.Dir())
-	}
-	plan, files, err := p.plan(!bornInside)
-	if err == nil {
-		err = conn.SendBy(p.clock.current().force, protocol.Request{Plan: plan}, files...)
-	}
+	err = p.brief(l, !bornInside)
 	p.setLink(l)
-	if err != nil && !errors.Is(err, unix.EPIPE) && !errors.Is(err, unix.ECONNRESET) {
-		return fmt.Errorf("cannot brief the supervisor: %w", err)
+	if err != nil {
+		return err
 	}
+	latecatch.Now(ctx)
 	p.reserveThreads()
 	p.rehearse()
 
@@ -127,6 +131,26 @@ func (p *Process) startSupervisor(bornInside bool) error {
 		p.scope, err = scope.Import(*event.Placed.Scope, scopeFiles)
 	}
 	return err
+}
+
+// brief completes the scope while the supervisor starts, and sends the plan. A
+// supervisor that is gone is found out by what it does not say.
+func (p *Process) brief(l *link, enter bool) error {
+	if p.scope != nil {
+		// Once it has the plan, the supervisor may remove the scope and free its name.
+		p.standby.Identify(p.scope.Root.Dir())
+		if err := p.scope.Complete(); err != nil {
+			return err
+		}
+	}
+	plan, files, err := p.plan(enter)
+	if err == nil {
+		err = l.conn.SendBy(p.clock.current().force, protocol.Request{Plan: plan}, files...)
+	}
+	if err != nil && !errors.Is(err, unix.EPIPE) && !errors.Is(err, unix.ECONNRESET) {
+		return fmt.Errorf("cannot brief the supervisor: %w", err)
+	}
+	return nil
 }
 
 func (p *Process) setLink(l *link) {

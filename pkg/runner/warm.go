@@ -17,7 +17,14 @@ import (
 func (p *Process) primeAhead(priming *sync.WaitGroup) {
 	where := p.spec.Scope
 	placement, err := scope.Place(scope.Options{Backend: where.Backend, Manager: where.Manager, Parent: where.Parent})
-	if err == nil && placement.Backend == scope.Systemd {
+	if err == nil {
+		prime(priming, placement)
+	}
+}
+
+// prime starts the kernel's wait at once, even with one processor.
+func prime(priming *sync.WaitGroup, placement scope.Placement) {
+	if placement.Backend == scope.Systemd {
 		priming.Go(placement.Prime)
 		runtime.Gosched()
 	}

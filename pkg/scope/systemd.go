@@ -199,7 +199,10 @@ func (s *Scope) occupyUnit() (err error) {
 	if s.Root, err = s.placement.openOwnUnit(); err != nil {
 		return err
 	}
-	if err := s.furnish(true); err != nil {
+	if err := s.makeSupervisor(true); err != nil {
+		return err
+	}
+	if err := s.Complete(); err != nil {
 		return err
 	}
 	return s.verifyFilters()
