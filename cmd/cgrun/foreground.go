@@ -6,13 +6,11 @@ import (
 	"os"
 	"os/signal"
 	"runtime"
-	"sync"
 	"syscall"
 	"time"
 
 	"golang.org/x/sys/unix"
 
-	"github.com/cgrun/cgrun/internal/latecatch"
 	"github.com/cgrun/cgrun/pkg/report"
 	"github.com/cgrun/cgrun/pkg/runner"
 )
@@ -20,26 +18,9 @@ import (
 // foreground runs the command and stands in for it: signals go on to it, and
 // its end becomes cgrun's.
 func (l *launch) foreground() error {
-	l.signals = make(chan os.Signal, 16)
-	ctx, terminate := context.WithCancelCause(context.Background())
-	l.terminated = ctx.Done()
-	catch := sync.OnceFunc(func() { l.catchSignals(terminate) })
-
-	// This process has no other children, and as a PID 1 it must reap strangers.
-	l.spec.Subreaper = true
-	result := l.supervise(latecatch.With(ctx, catch))
-	catch()
-	err := l.finish(result)
-	if result.Outcome == report.Signaled && result.ExitStatus() == 128+int(syscall.SIGINT) {
-		dieOfInterrupt()
-	}
-	return err
-}
-
-// catchSignals has signals wait in l.signals for the command. TERM has a channel
-// of its own, which no other signal can fill. All stay caught until cgrun exits.
-func (l *launch) catchSignals(terminate context.CancelCauseFunc) {
+	// Signals are caught before the launch, and wait here for the command.
 	catchBrokenPipes()
+	l.signals = make(chan os.Signal, 16)
 	for _, sig := range []os.Signal{syscall.SIGINT, syscall.SIGQUIT, syscall.SIGHUP, syscall.SIGABRT, syscall.SIGUSR1, syscall.SIGUSR2} {
 		// To catch an ignored signal would give the command its default
 		// action, which breaks nohup.
@@ -47,8 +28,19 @@ func (l *launch) catchSignals(terminate context.CancelCauseFunc) {
 			signal.Notify(l.signals, sig)
 		}
 	}
-	term, _ := signal.NotifyContext(context.Background(), syscall.SIGTERM)
-	context.AfterFunc(term, func() { terminate(context.Cause(term)) })
+	// TERM has a channel of its own, which no other signal can fill. It stays
+	// caught until cgrun exits.
+	ctx, _ := signal.NotifyContext(context.Background(), syscall.SIGTERM)
+	l.terminated = ctx.Done()
+
+	// This process has no other children, and as a PID 1 it must reap strangers.
+	l.spec.Subreaper = true
+	result := l.supervise(ctx)
+	err := l.finish(result)
+	if result.Outcome == report.Signaled && result.ExitStatus() == 128+int(syscall.SIGINT) {
+		dieOfInterrupt()
+	}
+	return err
 }
 
 func (l *launch) supervise(ctx context.Context) *runner.Result {

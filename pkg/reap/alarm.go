@@ -7,8 +7,6 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
-
-	"github.com/cgrun/cgrun/internal/sigaction"
 )
 
 const (
@@ -25,46 +23,29 @@ const (
 type alarm struct {
 	signals chan os.Signal
 	wake    chan struct{}
-	setting sync.Once
 	stop    func()
 
 	mu        sync.Mutex
 	restUntil time.Time
 }
 
-// newAlarm leaves the setting to the first who waits, since a program's first
-// caught signal costs it three threads.
 func newAlarm() *alarm {
 	a := &alarm{signals: make(chan os.Signal, 1), wake: make(chan struct{}, 1)}
+	signal.Notify(a.signals, unix.SIGCHLD)
 	a.stop = sync.OnceFunc(func() {
-		a.setting.Do(func() {})
 		signal.Stop(a.signals)
 		close(a.signals)
 	})
-	// While the signal is ignored, the kernel discards the children's statuses.
-	if sigaction.Ignored(unix.SIGCHLD) {
-		a.set()
-	}
+	go func() {
+		for range a.signals {
+			a.mu.Lock()
+			rest := time.Until(a.restUntil)
+			a.mu.Unlock()
+			time.Sleep(rest)
+			a.ring()
+		}
+	}()
 	return a
-}
-
-// set rings once, for the children that changed before it.
-func (a *alarm) set() {
-	a.setting.Do(func() {
-		signal.Notify(a.signals, unix.SIGCHLD)
-		go a.pass()
-		a.ring()
-	})
-}
-
-func (a *alarm) pass() {
-	for range a.signals {
-		a.mu.Lock()
-		rest := time.Until(a.restUntil)
-		a.mu.Unlock()
-		time.Sleep(rest)
-		a.ring()
-	}
 }
 
 func (a *alarm) ring() {

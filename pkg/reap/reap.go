@@ -92,13 +92,9 @@ func (r *Reaper) Close() error {
 // the caller to signal and reap. It still counts for Populated.
 func (r *Reaper) Spare(pid int) error { return r.spared.hold(pid) }
 
-// Wake fires when some child has exited, stopped or continued, and once at first.
-// Among thousands of children it may be up to 100 ms late, so that one Reap takes
-// many.
-func (r *Reaper) Wake() <-chan struct{} {
-	r.alarm.set()
-	return r.alarm.wake
-}
+// Wake fires when some child has exited, stopped or continued. Among thousands
+// of children it may be up to 100 ms late, so that one Reap takes many.
+func (r *Reaper) Wake() <-chan struct{} { return r.alarm.wake }
 
 // Run reaps orphans as they die, until ctx ends or reaping fails.
 func (r *Reaper) Run(ctx context.Context) error {

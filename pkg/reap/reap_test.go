@@ -6,14 +6,12 @@ import (
 	"fmt"
 	"os"
 	"os/exec"
-	"os/signal"
 	"runtime"
 	"slices"
 	"strconv"
 	"strings"
 	"syscall"
 	"testing"
-	"time"
 	"unsafe"
 
 	"golang.org/x/sys/unix"
@@ -243,26 +241,4 @@ func Example() {
 	// Output:
 	// orphans: 1
 	// none left
-}
-
-func TestWakeTellsOfAnExitBeforeItWasAsked(t *testing.T) {
-	reaper := start(t)
-	_, handle := orphan(t)
-	must.Do(t, errors.Join(handle.Signal(unix.SIGKILL), handle.Wait(t.Context())))
-	select {
-	case <-reaper.Wake():
-	case <-time.After(time.Minute):
-		t.Error("Wake did not fire")
-	}
-	wantReaped(t, reaper, 1)
-}
-
-func TestStatusesAreKeptThoughSIGCHLDWasIgnored(t *testing.T) {
-	signal.Ignore(unix.SIGCHLD)
-	// Only Notify gives Go its handler back.
-	t.Cleanup(func() { signal.Notify(make(chan os.Signal, 1), unix.SIGCHLD) })
-	reaper := start(t)
-	_, handle := orphan(t)
-	must.Do(t, errors.Join(handle.Signal(unix.SIGKILL), handle.Wait(t.Context())))
-	wantReaped(t, reaper, 1)
 }

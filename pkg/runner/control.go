@@ -26,7 +26,7 @@ func (p *Process) control(ctx context.Context, started chan<- struct{}) {
 	}
 	defer context.AfterFunc(ctx, p.Stop)()
 
-	if err := p.launch(ctx); err != nil {
+	if err := p.launch(); err != nil {
 		select {
 		case <-p.stopAsked:
 			err = fmt.Errorf("%w, during a launch that failed: %w", cmp.Or(context.Cause(ctx), ErrStopped), err)

@@ -12,7 +12,6 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/cgrun/cgrun/internal/fdpass"
-	"github.com/cgrun/cgrun/internal/latecatch"
 	"github.com/cgrun/cgrun/internal/scratch"
 	"github.com/cgrun/cgrun/pkg/report"
 	"github.com/cgrun/cgrun/pkg/runner/internal/protocol"
@@ -22,11 +21,7 @@ import (
 
 // launch leaves every command at its gate, owned by both parties. After an
 // error nothing has run.
-func (p *Process) launch(ctx context.Context) (err error) {
-	// A report's file and a sandbox are touched before anything covers for a loss.
-	if p.spec.ReportFile != "" || p.spec.Sandbox != nil {
-		latecatch.Now(ctx)
-	}
+func (p *Process) launch() (err error) {
 	if err := p.openDestination(); err != nil {
 		return err
 	}
@@ -57,14 +52,14 @@ func (p *Process) launch(ctx context.Context) (err error) {
 	if err := p.startStandby(); err != nil {
 		return err
 	}
-	if err := p.createScope(ctx); err != nil {
+	if err := p.createScope(); err != nil {
 		return err
 	}
-	err = p.startSupervisor(ctx, p.scope != nil)
+	err = p.startSupervisor(p.scope != nil)
 	// Seccomp may forbid clone3, and some kernels kill a child cloned out of a
 	// cgroup that was once killed. The supervisor can migrate instead, slowly.
 	if p.scope != nil && (errors.Is(err, unix.ENOSYS) || errors.Is(err, unix.EPERM) || errors.Is(err, errLostEarly)) {
-		err = p.startSupervisor(ctx, false)
+		err = p.startSupervisor(false)
 	}
 	if err != nil {
 		return err
@@ -77,17 +72,12 @@ func (p *Process) launch(ctx context.Context) (err error) {
 	return err
 }
 
-// createScope makes as much of the tree as the supervisor's start needs, where
-// systemd does not.
-func (p *Process) createScope(ctx context.Context) (err error) {
+// createScope makes the tree, where systemd does not.
+func (p *Process) createScope() (err error) {
 	if p.placement == nil || p.placement.Backend != scope.Direct {
 		return nil
 	}
-	// There is then no standby to remove it.
-	if p.placement.Alone {
-		latecatch.Now(ctx)
-	}
-	if p.scope, err = p.placement.Begin(); err != nil {
+	if p.scope, err = p.placement.Create(); err != nil {
 		p.placement = nil
 		return p.unlessWaived(err)
 	}
@@ -101,7 +91,7 @@ func (p *Process) createScope(ctx context.Context) (err error) {
 var errLostEarly = errors.New("the supervisor was lost before the command started")
 
 // startSupervisor returns once a supervisor is in the scope.
-func (p *Process) startSupervisor(ctx context.Context, bornInside bool) error {
+func (p *Process) startSupervisor(bornInside bool) error {
 	conn, peer, err := fdpass.Pair[protocol.Request, protocol.Event]()
 	if err != nil {
 		return err
@@ -117,12 +107,18 @@ func (p *Process) startSupervisor(ctx context.Context, bornInside bool) error {
 		l.close()
 		return err
 	}
-	err = p.brief(l, !bornInside)
-	p.setLink(l)
-	if err != nil {
-		return err
+	// Once it has the plan, the supervisor may remove the scope and free its name.
+	if p.scope != nil {
+		p.standby.Identify(p.scope.Root.Dir())
 	}
-	latecatch.Now(ctx)
+	plan, files, err := p.plan(!bornInside)
+	if err == nil {
+		err = conn.SendBy(p.clock.current().force, protocol.Request{Plan: plan}, files...)
+	}
+	p.setLink(l)
+	if err != nil && !errors.Is(err, unix.EPIPE) && !errors.Is(err, unix.ECONNRESET) {
+		return fmt.Errorf("cannot brief the supervisor: %w", err)
+	}
 	p.reserveThreads()
 	p.rehearse()
 
@@ -131,26 +127,6 @@ func (p *Process) startSupervisor(ctx context.Context, bornInside bool) error {
 		p.scope, err = scope.Import(*event.Placed.Scope, scopeFiles)
 	}
 	return err
-}
-
-// brief completes the scope while the supervisor starts, and sends the plan. A
-// supervisor that is gone is found out by what it does not say.
-func (p *Process) brief(l *link, enter bool) error {
-	if p.scope != nil {
-		// Once it has the plan, the supervisor may remove the scope and free its name.
-		p.standby.Identify(p.scope.Root.Dir())
-		if err := p.scope.Complete(); err != nil {
-			return err
-		}
-	}
-	plan, files, err := p.plan(enter)
-	if err == nil {
-		err = l.conn.SendBy(p.clock.current().force, protocol.Request{Plan: plan}, files...)
-	}
-	if err != nil && !errors.Is(err, unix.EPIPE) && !errors.Is(err, unix.ECONNRESET) {
-		return fmt.Errorf("cannot brief the supervisor: %w", err)
-	}
-	return nil
 }
 
 func (p *Process) setLink(l *link) {

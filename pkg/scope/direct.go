@@ -104,38 +104,20 @@ func (p *Placement) unwritable(err error) error {
 // one and the caller is the parent's only process, as a container's PID 1 is,
 // the caller moves to a leaf beside the scope until Remove.
 func (p Placement) Create() (*Scope, error) {
-	s, err := p.Begin()
-	if err != nil {
-		return nil, err
-	}
-	if err := s.Complete(); err != nil {
-		s.abandon()
-		return nil, err
-	}
-	return s, nil
-}
-
-// Begin is the part of Create after which a process can start in Supervisor. The
-// scope has no Payload until Complete.
-func (p Placement) Begin() (*Scope, error) {
 	if p.Backend != Direct {
 		return nil, fmt.Errorf("scope: Create on back end %q", p.Backend)
 	}
 	s := &Scope{placement: p}
 	if err := s.create(); err != nil {
-		s.abandon()
+		if s.Root != nil {
+			_ = s.Remove(context.Background())
+		} else if s.vacated {
+			p.reoccupyParent()
+		}
+		_ = s.Close()
 		return nil, insist(err, p.plan.Demand)
 	}
 	return s, nil
-}
-
-func (s *Scope) abandon() {
-	if s.Root != nil {
-		_ = s.Remove(context.Background())
-	} else if s.vacated {
-		s.placement.reoccupyParent()
-	}
-	_ = s.Close()
 }
 
 func (s *Scope) create() error {
@@ -161,5 +143,5 @@ func (s *Scope) create() error {
 	case err != nil:
 		return err
 	}
-	return s.makeSupervisor(false)
+	return s.furnish(false)
 }

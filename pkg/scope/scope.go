@@ -35,9 +35,9 @@ type Scope struct {
 	vacated bool
 }
 
-// makeSupervisor makes that leaf, and then enables the controllers, which is slow
-// once it has a process. With enter, the caller is in Root, and moves to the leaf.
-func (s *Scope) makeSupervisor(enter bool) (err error) {
+// furnish makes the rest of the tree under Root and writes the limits. With
+// enter, the caller is in Root, and moves to Supervisor.
+func (s *Scope) furnish(enter bool) (err error) {
 	if err := s.Root.pin(); errors.Is(err, unix.ENOENT) && !s.Root.removed() {
 		return unavailable("this kernel has no cgroup.kill", "use Linux 5.14 or later")
 	} else if err != nil {
@@ -57,14 +57,8 @@ func (s *Scope) makeSupervisor(enter bool) (err error) {
 			return err
 		}
 	}
-	return s.enableControllers()
-}
-
-// Complete follows Begin: it makes Payload and writes the limits. It does nothing
-// to a scope that has a Payload. After a failure, the scope is only for removing.
-func (s *Scope) Complete() (err error) {
-	if s.Payload != nil {
-		return nil
+	if err := s.enableControllers(); err != nil {
+		return err
 	}
 	if s.Payload, err = s.Root.makeChild(payloadName); err != nil {
 		return err

@@ -199,10 +199,7 @@ func (s *Scope) occupyUnit() (err error) {
 	if s.Root, err = s.placement.openOwnUnit(); err != nil {
 		return err
 	}
-	if err := s.makeSupervisor(true); err != nil {
-		return err
-	}
-	if err := s.Complete(); err != nil {
+	if err := s.furnish(true); err != nil {
 		return err
 	}
 	return s.verifyFilters()

@@ -60,22 +60,16 @@ func (s *supervisor) supervise() (*protocol.Final, error) {
 	return final, nil
 }
 
-// awaitRelease returns when the gates are to be opened, or ended by a stop.
+// awaitRelease returns when the gates are to be opened, or ended by a stop. A stop
+// does not cut it short: the controller still adopts the groups, and must find them.
 func (s *supervisor) awaitRelease() error {
-	overdue := time.After(pidfdgroup.GateTimeout)
 	select {
 	case <-s.released:
-		return nil
-	case <-overdue:
-		return errors.New("the controller did not release the command in time")
-	case <-s.ctx.Done():
-	}
-	// A controller that asked for the stop still adopts the groups, and must find them.
-	if s.signalledAt.Load() == nil {
-		select {
-		case <-s.released:
-		case <-s.eof:
-		case <-overdue:
+	case <-s.eof:
+		<-s.ctx.Done()
+	case <-time.After(pidfdgroup.GateTimeout):
+		if s.ctx.Err() == nil {
+			return errors.New("the controller did not release the command in time")
 		}
 	}
 	return nil
