@@ -103,7 +103,7 @@ func (b *bench) growCrowd(work string, of func(n int) ending, peer func(n int) (
 		sizes = []int{10, 100}
 	}
 	return grow(work, "peak RSS", sizes, 0.15, 1, func(n int) (point, error) {
-		s, err := interleave(b.scaled(3, 1), of(n).time, func() (float64, error) { return peer(n) })
+		s, err := interleave(b.scaled(5, 1), of(n).time, func() (float64, error) { return peer(n) })
 		if err != nil {
 			return point{}, err
 		}
@@ -153,7 +153,7 @@ func (b *bench) growRuns() error {
 				memory += pss(h.cgrunProcesses()...)
 			}
 		}
-		s, err := interleave(b.scaled(3, 1), allAtOnce(n, "cgrun --", weigh), allAtOnce(n, inService+"--", func([]*held) {}))
+		s, err := interleave(b.scaled(5, 1), allAtOnce(n, "cgrun --", weigh), allAtOnce(n, inService+"--", func([]*held) {}))
 		if err != nil {
 			return point{}, err
 		}

@@ -49,6 +49,7 @@ func (b *bench) parts() []part {
 		{"memory", comparisonHeader, b.memory},
 		{"wakeups", comparisonHeader, b.wakeups},
 		{"phases", phasesHeader, b.phases},
+		{"floor", floorHeader, b.floor},
 		{"grow-teardown", growthHeader, b.growTeardown},
 		{"grow-orphans", growthHeader, b.growOrphans},
 		{"grow-runs", growthHeader, b.growRuns},

@@ -44,6 +44,27 @@ func (b *bench) phases() error {
 	return nil
 }
 
+const floorHeader = `What a run on the cgroup back end cannot do without: two starts of the executable, each timed as
+"cgrun --version", and the command. Medians in milliseconds, and as a ratio to systemd-run --scope.
+
+| Run | Two starts | The command | All else |
+|---|---|---|---|
+`
+
+func (b *bench) floor() error {
+	s, err := interleave(b.scaled(60, 3), timed("cgrun", "--cgroup-parent", b.cgroup, "--", "true"),
+		timedLine("cgrun --version"), timedLine("true"), timedLine(inScope+"true"))
+	if err != nil {
+		return err
+	}
+	run, starts, command, peer := s[0].median(), 2*s[1].median(), s[2].median(), s[3].median()
+	for _, part := range []float64{run, starts, command, run - starts - command} {
+		fmt.Printf("| %.1f (%.2f×) ", part, part/peer)
+	}
+	fmt.Println("|")
+	return nil
+}
+
 // landmarks makes one run, and returns the times that bound its phases.
 func landmarks(flags []string) ([]time.Time, error) {
 	cmd := command(slices.Concat([]string{"cgrun"}, flags, []string{"--", "sh", "-c", `exec date "+%s%N $CGRUN_ID"`})...)
