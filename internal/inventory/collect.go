@@ -89,7 +89,7 @@ func (inv Inventory) Collect(ctx context.Context, o CollectOptions) ([]Removal, 
 func (g *collection) oldEnough(r Run) bool { return g.Before.IsZero() || r.StartedAt.Before(g.Before) }
 
 // remove does one removal, unless this is a dry run, and notes it, unless
-// somebody else got there first.
+// it is somebody else's to do.
 func (g *collection) remove(what Removal, do func() error) {
 	if !g.DryRun {
 		if err := do(); errors.Is(err, ErrEnded) {
@@ -110,6 +110,8 @@ func (g *collection) note(what Removal) {
 func (g *collection) removeHusks(ctx context.Context, husks []Run) {
 	settling, cancel := context.WithTimeout(ctx, systemdWait())
 	defer cancel()
+	emptying, cancel := context.WithTimeout(ctx, systemdWait()+settleWait)
+	defer cancel()
 	for _, husk := range husks {
 		g.remove(Removal{Kind: EmptyCgroup, Name: husk.Cgroup, UID: husk.UID}, func() error {
 			poll(settling, husk.gone)
@@ -117,7 +119,12 @@ func (g *collection) removeHusks(ctx context.Context, husks []Run) {
 			if err != nil {
 				return err
 			}
-			return errors.Join(c.Remove(), c.Close())
+			defer c.Close()
+			// A standby stays for as long as its run's teardown lasts.
+			if err := c.WaitEmpty(emptying); errors.Is(err, context.DeadlineExceeded) {
+				return ErrEnded
+			}
+			return c.Remove()
 		})
 	}
 }

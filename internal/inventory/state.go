@@ -150,7 +150,8 @@ func (s *search) visitUnnoted(c *scope.Cgroup, r Run) bool {
 		var stat unix.Stat_t
 		return named || unix.Fstatat(int(c.Dir().Fd()), supervisorName, &stat, 0) == nil
 	}
-	if populated, err := c.Populated(); named && !populated && err == nil && !live.Held(c.Dir()) {
+	// A lost controller's standby may be in its scope for a moment yet.
+	if populated, err := c.Populated(); named && (settled || !populated) && err == nil && !live.Held(c.Dir()) {
 		s.add(&s.husks, r)
 		return true
 	}

@@ -24,7 +24,7 @@ const maxDepth = 64
 // findings is what a search of the cgroups turned up.
 type findings struct {
 	runs []Run
-	// husks are empty cgroups that cgrun made and that hold no run.
+	// husks are cgroups that cgrun made and that are empty, or about to be.
 	husks []Run
 }
 
