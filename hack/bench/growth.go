@@ -144,8 +144,17 @@ func bareReap(n int) (float64, error) {
 }
 
 func (b *bench) growRuns() error {
+	return b.growConcurrent("concurrent runs, started and ended; the peer is `systemd-run --wait --pipe`", "cgrun --", inService+"--")
+}
+
+// growDirect leaves systemd out, whose work for a unit grows with their number.
+func (b *bench) growDirect() error {
+	return b.growConcurrent("the same on the `cgroup` back end; the peer is `timeout`", "cgrun --cgroup-parent "+b.cgroup+" --", "timeout 1h")
+}
+
+func (b *bench) growConcurrent(work, launcher, peer string) error {
 	sizes := []int{b.scaled(100, 2), b.scaled(1000, 20)}
-	return grow("concurrent runs, started and ended; the peer is `systemd-run --wait --pipe`", "Pss", sizes, 5, 16, func(n int) (point, error) {
+	return grow(work, "Pss", sizes, 5, 16, func(n int) (point, error) {
 		var memory float64
 		weigh := func(runs []*held) {
 			memory = 0
@@ -153,7 +162,7 @@ func (b *bench) growRuns() error {
 				memory += pss(h.cgrunProcesses()...)
 			}
 		}
-		s, err := interleave(b.scaled(5, 1), allAtOnce(n, "cgrun --", weigh), allAtOnce(n, inService+"--", func([]*held) {}))
+		s, err := interleave(b.scaled(5, 1), allAtOnce(n, launcher, weigh), allAtOnce(n, peer, func([]*held) {}))
 		if err != nil {
 			return point{}, err
 		}

@@ -53,6 +53,7 @@ func (b *bench) parts() []part {
 		{"grow-teardown", growthHeader, b.growTeardown},
 		{"grow-orphans", growthHeader, b.growOrphans},
 		{"grow-runs", growthHeader, b.growRuns},
+		{"grow-direct", growthHeader, b.growDirect},
 	}
 }
 
