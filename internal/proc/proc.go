@@ -165,10 +165,11 @@ func Check() error {
 }
 
 func numbers(path string) ([]int, error) {
-	dir, err := open(path)
+	fd, err := open(path)
 	if err != nil {
 		return nil, err
 	}
+	dir := os.NewFile(uintptr(fd), path)
 	defer dir.Close()
 	names, err := dir.Readdirnames(0)
 	list := make([]int, 0, len(names))
@@ -184,9 +185,9 @@ func numbers(path string) ([]int, error) {
 // one read. The buffer can stay on the caller's stack.
 func read(name string, buffer []byte) ([]byte, error) {
 	path := "/proc/" + name
-	fd, err := unix.Open(path, unix.O_RDONLY|unix.O_CLOEXEC, 0)
+	fd, err := open(path)
 	if err != nil {
-		return nil, &os.PathError{Op: "open", Path: path, Err: err}
+		return nil, err
 	}
 	defer unix.Close(fd)
 	n, err := unix.Read(fd, buffer)
@@ -197,10 +198,10 @@ func read(name string, buffer []byte) ([]byte, error) {
 }
 
 // open spares the five system calls with which os.Open tries the poller.
-func open(path string) (*os.File, error) {
+func open(path string) (int, error) {
 	fd, err := unix.Open(path, unix.O_RDONLY|unix.O_CLOEXEC, 0)
 	if err != nil {
-		return nil, &os.PathError{Op: "open", Path: path, Err: err}
+		return -1, &os.PathError{Op: "open", Path: path, Err: err}
 	}
-	return os.NewFile(uintptr(fd), path), nil
+	return fd, nil
 }
