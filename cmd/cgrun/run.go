@@ -9,6 +9,8 @@ import (
 
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
+
+	"github.com/cgrun/cgrun/cmd/cgrun/internal/processors"
 )
 
 // newRunCommand makes "run". The whole command line is needed only to read on
@@ -22,6 +24,7 @@ func newRunCommand(commandLine []string) *cobra.Command {
 		Example:               runExamples,
 		DisableFlagsInUseLine: true,
 		RunE: func(_ *cobra.Command, args []string) error {
+			processors.UseOne()
 			l.spec.Args = args
 			return l.run()
 		},

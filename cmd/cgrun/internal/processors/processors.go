@@ -11,3 +11,6 @@ var all = runtime.GOMAXPROCS(1)
 
 // UseAll is for work that has a use for them.
 func UseAll() { runtime.GOMAXPROCS(all) }
+
+// UseOne undoes UseAll. A controller's reserve of threads counts on it.
+func UseOne() { runtime.GOMAXPROCS(1) }
