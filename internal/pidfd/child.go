@@ -1,6 +1,7 @@
 package pidfd
 
 import (
+	"context"
 	"errors"
 	"os"
 	"syscall"
@@ -56,6 +57,20 @@ func (h *Handle) Reap() (status syscall.WaitStatus, exited bool, err error) {
 	case childKilled:
 	}
 	return status, true, nil
+}
+
+// Discard closes the handle on a child that is bound to end. One that is slow to
+// is reaped in the background, so that a caller who gave up leaves no zombie.
+func (h *Handle) Discard() {
+	if _, exited, err := h.Reap(); exited || err != nil {
+		_ = h.Close()
+		return
+	}
+	go func() {
+		_ = h.Wait(context.Background())
+		_, _, _ = h.Reap()
+		_ = h.Close()
+	}()
 }
 
 // Stopped reports, once for each stop, that a signal stopped the process, a

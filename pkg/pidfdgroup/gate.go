@@ -139,9 +139,7 @@ func (g *gate) abort() {
 	_ = g.leader.Signal(unix.SIGKILL)
 	ctx, cancel := context.WithTimeout(context.Background(), time.Second)
 	defer cancel()
-	if g.leader.Wait(ctx) == nil {
-		_, _, _ = g.leader.Reap()
-	}
-	_ = g.leader.Close()
+	_ = g.leader.Wait(ctx)
+	g.leader.Discard()
 	_ = g.anchor.dismiss(ctx)
 }

@@ -2,7 +2,6 @@ package pidfdgroup
 
 import (
 	"context"
-	"errors"
 	"os"
 	"strconv"
 	"strings"
@@ -58,15 +57,9 @@ func (a *anchor) dismiss(ctx context.Context) error {
 	}
 	process := a.process
 	a.process = nil
-	defer process.Close()
+	defer process.Discard()
 	_ = process.Signal(unix.SIGCONT) // Only one that was stopped needs it.
-	if err := process.Wait(ctx); err != nil {
-		return err
-	}
-	if _, _, err := process.Reap(); !errors.Is(err, unix.ECHILD) { // A reaper may be quicker.
-		return err
-	}
-	return nil
+	return process.Wait(ctx)
 }
 
 // Unanchor ends a group's JobControl, if it has any, and returns once the two

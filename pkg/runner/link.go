@@ -100,6 +100,6 @@ func (l *link) close() {
 	_ = l.conn.Close()
 	_ = l.log.Close()
 	if l.process != nil {
-		_ = l.process.Close()
+		l.process.Discard()
 	}
 }

@@ -164,15 +164,13 @@ func (s *Standby) Dismiss(ctx context.Context) {
 		return
 	}
 	s.Kill()
-	if s.process.Wait(ctx) == nil {
-		_, _, _ = s.process.Reap()
-	}
+	_ = s.process.Wait(ctx)
 	s.close()
 }
 
 func (s *Standby) close() {
 	_, _ = s.lifeline.Close(), s.orders.Close()
 	if s.process != nil {
-		_ = s.process.Close()
+		s.process.Discard()
 	}
 }
