@@ -134,9 +134,10 @@ func (r *Relay) pump() error {
 	var readErr error
 	read := func(fd uintptr) bool {
 		if buf == nil {
-			// A stream that stays silent costs no memory.
-			if events := ready(int(fd), unix.POLLIN); events&unix.POLLIN == 0 {
-				return events != 0
+			// A stream costs no memory while it is silent. Only a read shows its end:
+			// poll looks for data before it looks for writers, and may miss the last.
+			if ready(int(fd), unix.POLLIN) == 0 {
+				return false
 			}
 			buf = make([]byte, chunkSize)
 		}
