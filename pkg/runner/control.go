@@ -195,7 +195,7 @@ func (p *Process) removePayload() {
 // removeScope fails only with a warning: an empty cgroup is no process.
 func (p *Process) removeScope() {
 	if p.scope != nil {
-		ctx, cancel := p.within(forceTime)
+		ctx, cancel := p.within(max(p.spec.KillWait, forceTime))
 		defer cancel()
 		p.warn(p.scope.Remove(ctx))
 	}

@@ -21,6 +21,9 @@ import (
 const (
 	// freezeTime bounds the wait for processes that are stuck in the kernel.
 	freezeTime = 250 * time.Millisecond
+	// exitLag is for the kernel, which may count a process in its cgroup for a
+	// moment after it is reaped.
+	exitLag = 500 * time.Millisecond
 	// firstPause and lastPause space out probes for which no event will come.
 	firstPause = time.Millisecond
 	lastPause  = 128 * time.Millisecond
@@ -58,6 +61,9 @@ func (r *Run) Stop(signals []syscall.Signal, grace, killWait time.Duration) repo
 		r.ask(slices.Concat(signals, []syscall.Signal{unix.SIGCONT}), grace)
 	}
 	if !r.Empty() {
+		if r.Childless() {
+			killWait = max(killWait, exitLag)
+		}
 		r.kill(killWait)
 	}
 	evidence := r.observe()
