@@ -47,8 +47,10 @@ func (l *launch) supervise(ctx context.Context) *runner.Result {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	endHold := l.holdSignals(cancel)
+	job := catchJobSignals()
 	p, err := runner.Start(ctx, l.spec)
 	held := endHold()
+	go job.follow(p)
 	if err != nil {
 		return p.Wait()
 	}
@@ -59,7 +61,7 @@ func (l *launch) supervise(ctx context.Context) *runner.Result {
 	for _, f := range l.inherited {
 		_ = f.Close()
 	}
-	defer followTerminal(p)()
+	defer shareInterrupt(p)
 	ended := make(chan *runner.Result, 1)
 	go func() { ended <- p.Wait() }()
 	for {

@@ -12,43 +12,56 @@ import (
 	"github.com/cgrun/cgrun/pkg/runner"
 )
 
-// followTerminal makes the run and cgrun one job of the user's shell. Call end
-// when the run is over. It drops errors: they mean that the run has just ended.
-func followTerminal(p *runner.Process) (end func()) {
-	resized, suspended, continued := make(chan os.Signal, 1), make(chan os.Signal, 1), make(chan os.Signal, 1)
-	signal.Notify(resized, syscall.SIGWINCH)
-	signal.Notify(continued, syscall.SIGCONT)
-	// Go does not tell whether this signal was inherited as ignored.
-	if !sigaction.Ignored(syscall.SIGTSTP) {
-		signal.Notify(suspended, syscall.SIGTSTP)
+// job has the signals by which the user's shell and terminal control cgrun.
+type job struct{ resized, suspended, continued chan os.Signal }
+
+// catchJobSignals comes before the launch, since the command runs before that returns.
+func catchJobSignals() job {
+	catch := func(sig syscall.Signal) chan os.Signal {
+		caught := make(chan os.Signal, 1)
+		// The command inherits an ignored signal. Go does not tell which of these are.
+		if !sigaction.Ignored(sig) {
+			signal.Notify(caught, sig)
+		}
+		return caught
 	}
-	suspend := func(wholeJob bool) {
-		_ = p.Suspend()
-		stopUntilContinued(wholeJob)
+	return job{catch(syscall.SIGWINCH), catch(syscall.SIGTSTP), catch(syscall.SIGCONT)}
+}
+
+// follow makes the run and cgrun one job of the user's shell. It outlives the
+// run, since Go cannot give SIGTSTP its default action back, and so drops errors.
+func (j job) follow(p *runner.Process) {
+	// Whatever the command has inherited, cgrun needs this one.
+	signal.Notify(j.continued, syscall.SIGCONT)
+	resume := func() {
 		select {
-		case <-suspended: // SIGCONT cancels the stops that came before it.
+		case <-j.suspended: // SIGCONT cancels the stops that came before it.
 		default:
 		}
 		_ = p.Resume()
 	}
-	// This outlives the run: Go cannot give SIGTSTP its default action back.
-	go func() {
-		for {
-			select {
-			case <-resized:
-				_ = p.Resize()
-			case <-continued:
-				_ = p.Resume()
-			case <-suspended:
-				suspend(false)
-			case <-p.Paused():
-				if _, hasShell := foregroundGroup(); hasShell {
-					suspend(true)
-				}
+	suspend := func(wholeJob bool) {
+		_ = p.Suspend()
+		stopUntilContinued(wholeJob)
+		resume()
+	}
+	if len(j.continued) > 0 {
+		resume()
+	}
+	for {
+		select {
+		case <-j.resized:
+			_ = p.Resize()
+		case <-j.continued:
+			_ = p.Resume()
+		case <-j.suspended:
+			suspend(false)
+		case <-p.Paused():
+			if _, hasShell := foregroundGroup(); hasShell {
+				suspend(true)
 			}
 		}
-	}()
-	return func() { shareInterrupt(p) }
+	}
 }
 
 // foregroundGroup reads the foreground of cgrun's controlling terminal, if that
@@ -71,7 +84,7 @@ func shareInterrupt(p *runner.Process) {
 	status := p.Wait().Status
 	died := status.Signal == "SIGINT" || status.ExitCode != nil && *status.ExitCode == 128+int(syscall.SIGINT)
 	if group, ok := foregroundGroup(); died && ok && group == unix.Getpgrp() {
-		signalRestOfJob(syscall.SIGINT)
+		interruptRestOfJob()
 	}
 }
 
@@ -79,20 +92,24 @@ func shareInterrupt(p *runner.Process) {
 // where no shell is left to continue it. With wholeJob, the rest of the job
 // stops too, as it would have if the key had not gone to the pty.
 func stopUntilContinued(wholeJob bool) {
-	if wholeJob {
-		signalRestOfJob(syscall.SIGTSTP)
-	}
 	runtime.LockOSThread()
 	defer runtime.UnlockOSThread()
 	old := sigaction.Swap(syscall.SIGTSTP, &sigaction.Action{})
-	// A signal for this very thread takes effect before the call returns.
+	defer sigaction.Swap(syscall.SIGTSTP, &old)
+	// A signal for this very thread takes effect as it is unblocked. It is pending
+	// before the shell sees any of the job stop, so a quick "fg" discards it.
+	stop := unix.Sigset_t{Val: [16]uint64{1 << (syscall.SIGTSTP - 1)}}
+	_ = unix.PthreadSigmask(unix.SIG_BLOCK, &stop, nil)
 	_ = unix.Tgkill(os.Getpid(), unix.Gettid(), syscall.SIGTSTP)
-	sigaction.Swap(syscall.SIGTSTP, &old)
+	if wholeJob {
+		_ = unix.Kill(0, syscall.SIGTSTP)
+	}
+	_ = unix.PthreadSigmask(unix.SIG_UNBLOCK, &stop, nil)
 }
 
-// signalRestOfJob signals cgrun's own process group, but not cgrun.
-func signalRestOfJob(sig syscall.Signal) {
-	old := sigaction.Swap(sig, &sigaction.Action{Handler: sigaction.Ignore})
-	_ = unix.Kill(0, sig)
-	sigaction.Swap(sig, &old)
+// interruptRestOfJob signals cgrun's own process group, but not cgrun.
+func interruptRestOfJob() {
+	old := sigaction.Swap(syscall.SIGINT, &sigaction.Action{Handler: sigaction.Ignore})
+	_ = unix.Kill(0, syscall.SIGINT)
+	sigaction.Swap(syscall.SIGINT, &old)
 }
