@@ -53,7 +53,11 @@ func TestHostProgramIsLeftAsItWas(t *testing.T) {
 	equal(t, "the status of the host's own child", own.ProcessState.ExitCode(), 42)
 }
 
+// descriptors counts them once the goroutines that close their own have ended.
 func descriptors(t *testing.T) int {
+	closers := regexp.MustCompile(`cgrun/(pkg/(scope|capture)|internal/(manager|egress|pidfd))\.`)
+	stacks := make([]byte, 1<<20)
+	eventually(t, "the runs' goroutines to end", func() bool { return !closers.Match(stacks[:runtime.Stack(stacks, true)]) })
 	entries, err := os.ReadDir("/proc/self/fd")
 	must.Do(t, err)
 	return len(entries)

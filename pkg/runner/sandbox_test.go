@@ -1,11 +1,9 @@
 package runner_test
 
 import (
-	"os"
 	"strings"
 	"testing"
 
-	"github.com/cgrun/cgrun/internal/must"
 	"github.com/cgrun/cgrun/internal/testhost"
 	"github.com/cgrun/cgrun/pkg/bwrap"
 	"github.com/cgrun/cgrun/pkg/report"
@@ -40,9 +38,7 @@ func TestSandboxLeavesNoDescriptor(t *testing.T) {
 		if result, _ := runner.Run(bounded(t), refused); result.Outcome != report.Refused || !strings.Contains(result.Error.Cause, "/no/such") {
 			t.Fatalf("a missing directory gave %s: %v", result.Outcome, result.Err())
 		}
-		open, err := os.ReadDir("/proc/self/fd")
-		must.Do(t, err)
-		return len(open)
+		return descriptors(t)
 	}
 	if first, second := count(), count(); second > first {
 		t.Errorf("%d descriptors became %d", first, second)

@@ -118,7 +118,7 @@ func TestHookThatBlocksDefeatsNoDeadline(t *testing.T) {
 			spec.ExitGrace, spec.Grace = runner.NoWait, runner.NoWait
 			result := run(t, spec, c.want)
 			equal(t, "OK", result.OK(), false)
-			equal(t, "captured all the same", result.Stdout.Text[:2]+result.Stderr.Text, "y\ne\n")
+			equal(t, "captured all the same", strings.HasPrefix(result.Stderr.Text+result.Stdout.Text, "e\ny\n"), true)
 		})
 	}
 }

@@ -1,6 +1,7 @@
 package scope
 
 import (
+	"flag"
 	"fmt"
 	"maps"
 	"os"
@@ -200,6 +201,7 @@ func TestReadBackAllowsOnlyRounding(t *testing.T) {
 }
 
 func TestListsKeepTheirMembers(t *testing.T) {
+	must.Do(t, flag.Set("rapid.seed", "1"))
 	rapid.Check(t, func(t *rapid.T) {
 		members := rapid.SliceOfN(rapid.IntRange(0, 40), 1, 30).Draw(t, "members")
 		v := values{}

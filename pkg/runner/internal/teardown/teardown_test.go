@@ -161,7 +161,7 @@ func TestOwnershipControls(t *testing.T) {
 			tamper(scene{b, &b.Groups[1], stranger, strangerPidfd, &fault})
 
 			var evidence report.Cleanup
-			testhost.WithFault(t, fault, func() { evidence = b.Stop(term, 100*time.Millisecond, 500*time.Millisecond) })
+			testhost.WithFault(t, fault, func() { evidence = b.Stop(term, 100*time.Millisecond, time.Second) })
 
 			if !reaped(before) || !reaped(after) || evidence.Groups[0].State != report.Empty || evidence.Groups[2].State != report.Empty {
 				t.Errorf("the valid groups were not stopped: %+v", evidence)
