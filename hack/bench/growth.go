@@ -16,34 +16,42 @@ const growthHeader = `Growth. Each size is ten times the one before, so a factor
 |---|---|---|---|---|---|---|---|---|
 `
 
-// point is what one size cost.
-type point struct {
-	time, peer samples
-	memory     float64
-}
+// point is how one size is measured. memory is called after the trials.
+type point struct{ ours, peer, memory trial }
 
 // grow prints a row for each size that fits. One unit of work takes about this
 // much memory, and this many PIDs.
-func grow(work, memoryKind string, sizes []int, unitMiB, unitPIDs float64, measure func(n int) (point, error)) error {
-	var previous point
+func (b *bench) grow(work, memoryKind string, sizes []int, unitMiB, unitPIDs float64, at func(n int) point) error {
+	var points []point
+	var trials []trial
 	for _, n := range sizes {
-		if float64(n)*unitMiB > number("/proc/meminfo", "MemAvailable:")/1024 || float64(n)*unitPIDs > 0.8*number("/proc/sys/kernel/pid_max", "") {
-			fmt.Printf("| %s | %d | too large for this machine | | | | | | |\n", work, n)
-			continue
+		if float64(n)*unitMiB <= number("/proc/meminfo", "MemAvailable:")/1024 && float64(n)*unitPIDs <= 0.8*number("/proc/sys/kernel/pid_max", "") {
+			p := at(n)
+			points, trials = append(points, p), append(trials, p.ours, p.peer)
 		}
-		p, err := measure(n)
-		if err != nil {
+	}
+	// The sizes take turns too, or a factor would show how the machine's speed drifts.
+	s, err := interleave(b.scaled(5, 1), trials...)
+	if err != nil {
+		return err
+	}
+	memory := make([]float64, len(points))
+	for i, p := range points {
+		if memory[i], err = p.memory(); err != nil {
 			return err
 		}
+		ours, peer := s[2*i], s[2*i+1]
 		var slower, peerSlower, larger string
-		if previous.time != nil {
-			slower = fmt.Sprintf("%.1f×", p.time.median()/previous.time.median())
-			peerSlower = fmt.Sprintf("%.1f×", p.peer.median()/previous.peer.median())
-			larger = fmt.Sprintf("%.1f×", p.memory/previous.memory)
+		if i > 0 {
+			slower = fmt.Sprintf("%.1f×", ours.median()/s[2*i-2].median())
+			peerSlower = fmt.Sprintf("%.1f×", peer.median()/s[2*i-1].median())
+			larger = fmt.Sprintf("%.1f×", memory[i]/memory[i-1])
 		}
-		fmt.Printf("| %s | %d | %s | %s | %.0f | %s | %s | %.1f MiB %s | %s |\n",
-			work, n, p.time.format("ms"), slower, float64(n)*1000/p.time.median(), p.peer.format("ms"), peerSlower, p.memory, memoryKind, larger)
-		previous = p
+		fmt.Printf("| %s | %d | %s | %s | %.0f | %s | %s | %.1f MiB %s | %s |\n", work, sizes[i],
+			ours.format("ms"), slower, float64(sizes[i])*1000/ours.median(), peer.format("ms"), peerSlower, memory[i], memoryKind, larger)
+	}
+	for _, n := range sizes[len(points):] {
+		fmt.Printf("| %s | %d | too large for this machine | | | | | | |\n", work, n)
 	}
 	return nil
 }
@@ -102,13 +110,8 @@ func (b *bench) growCrowd(work string, of func(n int) ending, peer func(n int) (
 	if b.quick {
 		sizes = []int{10, 100}
 	}
-	return grow(work, "peak RSS", sizes, 0.15, 1, func(n int) (point, error) {
-		s, err := interleave(b.scaled(5, 1), of(n).time, func() (float64, error) { return peer(n) })
-		if err != nil {
-			return point{}, err
-		}
-		memory, err := of(n).peak()
-		return point{s[0], s[1], memory}, err
+	return b.grow(work, "peak RSS", sizes, 0.15, 1, func(n int) point {
+		return point{of(n).time, func() (float64, error) { return peer(n) }, of(n).peak}
 	})
 }
 
@@ -154,7 +157,7 @@ func (b *bench) growDirect() error {
 
 func (b *bench) growConcurrent(work, launcher, peer string) error {
 	sizes := []int{b.scaled(100, 2), b.scaled(1000, 20)}
-	return grow(work, "Pss", sizes, 5, 16, func(n int) (point, error) {
+	return b.grow(work, "Pss", sizes, 5, 16, func(n int) point {
 		var memory float64
 		weigh := func(runs []*held) {
 			memory = 0
@@ -162,11 +165,7 @@ func (b *bench) growConcurrent(work, launcher, peer string) error {
 				memory += pss(h.cgrunProcesses()...)
 			}
 		}
-		s, err := interleave(b.scaled(5, 1), allAtOnce(n, launcher, weigh), allAtOnce(n, peer, func([]*held) {}))
-		if err != nil {
-			return point{}, err
-		}
-		return point{s[0], s[1], memory}, nil
+		return point{allAtOnce(n, launcher, weigh), allAtOnce(n, peer, func([]*held) {}), func() (float64, error) { return memory, nil }}
 	})
 }
 
