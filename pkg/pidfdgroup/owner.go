@@ -231,9 +231,10 @@ func (o *Owner) Close() error {
 	for _, e := range o.entries {
 		if e.gate != nil {
 			e.gate.abort()
+		} else {
+			errs = append(errs, e.leader.Close())
 		}
 		errs = append(errs, e.anchor.dismiss(ctx))
-		errs = append(errs, e.leader.Close())
 	}
 	o.entries = nil
 	return errors.Join(errs...)
