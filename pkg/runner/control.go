@@ -195,7 +195,8 @@ func (p *Process) removePayload() {
 // removeScope fails only with a warning: an empty cgroup is no process.
 func (p *Process) removeScope() {
 	if p.scope != nil {
-		ctx, cancel := p.within(max(p.spec.KillWait, forceTime))
+		// The deadline's last second is for the streams, the report and scratch.
+		ctx, cancel := p.within(max(p.clock.allow(p.spec.KillWait+forceTime)-forceTime, forceTime))
 		defer cancel()
 		p.warn(p.scope.Remove(ctx))
 	}
