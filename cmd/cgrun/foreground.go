@@ -50,7 +50,6 @@ func (l *launch) supervise(ctx context.Context) *runner.Result {
 	job := catchJobSignals()
 	p, err := runner.Start(ctx, l.spec)
 	held := endHold()
-	go job.follow(p)
 	if err != nil {
 		return p.Wait()
 	}
@@ -61,6 +60,7 @@ func (l *launch) supervise(ctx context.Context) *runner.Result {
 	for _, f := range l.inherited {
 		_ = f.Close()
 	}
+	go job.follow(p)
 	defer shareInterrupt(p)
 	ended := make(chan *runner.Result, 1)
 	go func() { ended <- p.Wait() }()

@@ -45,6 +45,7 @@ func (j job) follow(p *runner.Process) {
 		stopUntilContinued(wholeJob)
 		resume()
 	}
+	// Go keeps no order among signals, and a stop too few does less harm than one too many.
 	if len(j.continued) > 0 {
 		resume()
 	}
