@@ -31,7 +31,12 @@ func (b *bench) grow(work, memoryKind string, sizes []int, unitMiB, unitPIDs flo
 		}
 	}
 	// The sizes take turns too, or a factor would show how the machine's speed drifts.
-	s, err := interleave(b.scaled(5, 1), trials...)
+	// The smallest must not pay for what the kernel has yet to free of the largest.
+	settle := func() (float64, error) {
+		time.Sleep(time.Duration(b.scaled(3, 0)) * time.Second)
+		return 0, nil
+	}
+	s, err := interleave(b.scaled(5, 1), append(trials, settle)...)
 	if err != nil {
 		return err
 	}
