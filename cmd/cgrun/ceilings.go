@@ -5,7 +5,7 @@ import (
 	"fmt"
 	"os"
 
-	"github.com/cgrun/cgrun/internal/textfile"
+	"github.com/cgrun/cgrun/internal/config/textfile"
 )
 
 const resourcesOption = "resources"

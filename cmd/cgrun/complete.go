@@ -8,9 +8,9 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
+	"github.com/cgrun/cgrun/internal/config/profile"
 	"github.com/cgrun/cgrun/internal/inventory"
-	"github.com/cgrun/cgrun/internal/profile"
-	"github.com/cgrun/cgrun/internal/runid"
+	"github.com/cgrun/cgrun/internal/state/runid"
 	"github.com/cgrun/cgrun/internal/text"
 	"github.com/cgrun/cgrun/pkg/report"
 )

@@ -14,8 +14,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/cgrun/cgrun/internal/detach"
-	"github.com/cgrun/cgrun/internal/runlog"
+	"github.com/cgrun/cgrun/internal/run/detach"
+	"github.com/cgrun/cgrun/internal/state/runlog"
 	"github.com/cgrun/cgrun/pkg/report"
 	"github.com/cgrun/cgrun/pkg/runner"
 )

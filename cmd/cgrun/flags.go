@@ -7,8 +7,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/cgrun/cgrun/internal/textfile"
-	"github.com/cgrun/cgrun/internal/units"
+	"github.com/cgrun/cgrun/internal/config/textfile"
+	"github.com/cgrun/cgrun/internal/config/units"
 	"github.com/cgrun/cgrun/pkg/capture"
 	"github.com/cgrun/cgrun/pkg/runner"
 	"github.com/cgrun/cgrun/pkg/scope"

@@ -6,8 +6,8 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/cgrun/cgrun/internal/config/units"
 	"github.com/cgrun/cgrun/internal/inventory"
-	"github.com/cgrun/cgrun/internal/units"
 )
 
 func newKillCommand() *cobra.Command {

@@ -5,7 +5,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/cgrun/cgrun/internal/units"
+	"github.com/cgrun/cgrun/internal/config/units"
 	"github.com/cgrun/cgrun/pkg/report"
 )
 

@@ -10,9 +10,9 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/cgrun/cgrun/internal/config/units"
 	"github.com/cgrun/cgrun/internal/inventory"
 	"github.com/cgrun/cgrun/internal/text"
-	"github.com/cgrun/cgrun/internal/units"
 	"github.com/cgrun/cgrun/pkg/report"
 )
 

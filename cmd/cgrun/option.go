@@ -10,7 +10,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/cgrun/cgrun/internal/units"
+	"github.com/cgrun/cgrun/internal/config/units"
 )
 
 // option is one flag of run, and the profile key of the same name.

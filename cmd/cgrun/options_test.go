@@ -12,7 +12,7 @@ import (
 	"time"
 	"unicode/utf8"
 
-	"github.com/cgrun/cgrun/internal/profile"
+	"github.com/cgrun/cgrun/internal/config/profile"
 	"github.com/cgrun/cgrun/internal/text"
 	"github.com/cgrun/cgrun/pkg/runner"
 	"github.com/cgrun/cgrun/pkg/scope"

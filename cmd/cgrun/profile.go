@@ -10,7 +10,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/cgrun/cgrun/internal/profile"
+	"github.com/cgrun/cgrun/internal/config/profile"
 	"github.com/cgrun/cgrun/internal/text"
 )
 

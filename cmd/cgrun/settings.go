@@ -11,7 +11,7 @@ import (
 	"github.com/agnivade/levenshtein"
 	"golang.org/x/term"
 
-	"github.com/cgrun/cgrun/internal/profile"
+	"github.com/cgrun/cgrun/internal/config/profile"
 )
 
 const profileOption = "profile"

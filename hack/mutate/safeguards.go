@@ -10,7 +10,7 @@ type safeguard struct {
 func safeguards() []safeguard {
 	const (
 		host     = "systemd-252-root"
-		teardown = "pkg/runner/internal/teardown"
+		teardown = "internal/run/teardown"
 	)
 	return []safeguard{
 		{
@@ -18,7 +18,7 @@ func safeguards() []safeguard {
 			host, "./pkg/pidfdgroup", "TestGateRunsNothingUnlessReleased",
 		},
 		{
-			"pidfd-identity", "internal/pidfd/pidfd.go", "err != nil || inode != h.inode", "err != nil && inode != h.inode",
+			"pidfd-identity", "internal/linux/pidfd/pidfd.go", "err != nil || inode != h.inode", "err != nil && inode != h.inode",
 			host, "./" + teardown, "TestOwnershipControls",
 		},
 		{
@@ -42,7 +42,7 @@ func safeguards() []safeguard {
 			host, "./" + teardown, "TestEachLayerStandsAlone",
 		},
 		{
-			"inner-deadline", "pkg/runner/internal/supervisor/run.go", "s.cancel(ending(report.Timeout))", "",
+			"inner-deadline", "internal/run/supervisor/run.go", "s.cancel(ending(report.Timeout))", "",
 			host, "./e2e", "TestScripts/stop/timeouts",
 		},
 		{
@@ -50,7 +50,7 @@ func safeguards() []safeguard {
 			host, "./e2e", "TestScripts/lost/supervisor-stopped-outer",
 		},
 		{
-			"standby", "pkg/runner/internal/standby/main.go", "last.storeReport()", "",
+			"standby", "internal/run/standby/main.go", "last.storeReport()", "",
 			host, "./e2e", "TestScripts/lost/controller-finishing",
 		},
 		{

@@ -3,7 +3,7 @@ package inventory
 import (
 	"fmt"
 
-	"github.com/cgrun/cgrun/internal/live"
+	"github.com/cgrun/cgrun/internal/state/live"
 	"github.com/cgrun/cgrun/pkg/scope"
 )
 

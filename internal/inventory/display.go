@@ -3,7 +3,7 @@ package inventory
 import (
 	"time"
 
-	"github.com/cgrun/cgrun/internal/proc"
+	"github.com/cgrun/cgrun/internal/linux/proc"
 )
 
 // commandWait bounds the wait for one batch of command lines.

@@ -3,8 +3,8 @@ package inventory
 import (
 	"syscall"
 
-	"github.com/cgrun/cgrun/internal/proc"
-	"github.com/cgrun/cgrun/internal/units"
+	"github.com/cgrun/cgrun/internal/config/units"
+	"github.com/cgrun/cgrun/internal/linux/proc"
 	"github.com/cgrun/cgrun/pkg/report"
 	"github.com/cgrun/cgrun/pkg/scope"
 )

@@ -7,7 +7,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/cgrun/cgrun/internal/runlog"
+	"github.com/cgrun/cgrun/internal/state/runlog"
 )
 
 // Find returns the one run that name means: an id or the start of one, a unit

@@ -6,7 +6,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/cgrun/cgrun/internal/live"
+	"github.com/cgrun/cgrun/internal/state/live"
 	"github.com/cgrun/cgrun/pkg/report"
 )
 

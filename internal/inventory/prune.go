@@ -10,9 +10,9 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/cgrun/cgrun/internal/history"
-	"github.com/cgrun/cgrun/internal/runlog"
-	"github.com/cgrun/cgrun/internal/scratch"
+	"github.com/cgrun/cgrun/internal/state/history"
+	"github.com/cgrun/cgrun/internal/state/runlog"
+	"github.com/cgrun/cgrun/internal/state/scratch"
 	"github.com/cgrun/cgrun/pkg/report"
 )
 

@@ -12,10 +12,10 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/cgrun/cgrun/internal/detach"
-	"github.com/cgrun/cgrun/internal/live"
-	"github.com/cgrun/cgrun/internal/proc"
-	"github.com/cgrun/cgrun/internal/runid"
+	"github.com/cgrun/cgrun/internal/linux/proc"
+	"github.com/cgrun/cgrun/internal/run/detach"
+	"github.com/cgrun/cgrun/internal/state/live"
+	"github.com/cgrun/cgrun/internal/state/runid"
 	"github.com/cgrun/cgrun/pkg/scope"
 )
 

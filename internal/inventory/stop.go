@@ -8,10 +8,10 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/cgrun/cgrun/internal/history"
-	"github.com/cgrun/cgrun/internal/journal"
+	"github.com/cgrun/cgrun/internal/config/units"
 	"github.com/cgrun/cgrun/internal/manager"
-	"github.com/cgrun/cgrun/internal/units"
+	"github.com/cgrun/cgrun/internal/state/history"
+	"github.com/cgrun/cgrun/internal/state/journal"
 	"github.com/cgrun/cgrun/pkg/report"
 	"github.com/cgrun/cgrun/pkg/scope"
 )

@@ -8,7 +8,7 @@ import (
 	"io/fs"
 	"time"
 
-	"github.com/cgrun/cgrun/internal/live"
+	"github.com/cgrun/cgrun/internal/state/live"
 	"github.com/cgrun/cgrun/pkg/report"
 )
 

@@ -11,7 +11,7 @@ import (
 	securejoin "github.com/cyphar/filepath-securejoin"
 	specs "github.com/opencontainers/runtime-spec/specs-go"
 
-	"github.com/cgrun/cgrun/internal/units"
+	"github.com/cgrun/cgrun/internal/config/units"
 )
 
 // buildBundle lays out a bundle's file system, and the caller's changes to it.

@@ -14,8 +14,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/cgrun/cgrun/internal/egress"
-	"github.com/cgrun/cgrun/internal/fdpass"
+	"github.com/cgrun/cgrun/internal/gateway"
+	"github.com/cgrun/cgrun/internal/linux/fdpass"
 	"github.com/cgrun/cgrun/pkg/report"
 )
 
@@ -34,8 +34,8 @@ const (
 type doorway struct {
 	network   Network
 	settings  settings
-	proxy     egress.Proxy
-	published []egress.Publish
+	proxy     gateway.Proxy
+	published []gateway.Publish
 
 	stop    context.CancelFunc
 	serving sync.WaitGroup
@@ -50,14 +50,14 @@ func newDoorway(policy Policy) (*doorway, error) {
 		return nil, refuse(fmt.Sprintf("--allow-host and --publish take at most %d values each", maxNetworkRules), "")
 	}
 	for _, text := range policy.AllowHosts {
-		rule, err := egress.ParseRule(text)
+		rule, err := gateway.ParseRule(text)
 		if err != nil {
 			return nil, refuse("--allow-host: "+err.Error(), "")
 		}
 		d.proxy.Rules = append(d.proxy.Rules, rule)
 	}
 	for _, text := range policy.Publish {
-		pair, err := egress.ParsePublish(text)
+		pair, err := gateway.ParsePublish(text)
 		if err != nil {
 			return nil, refuse("--publish: "+err.Error(), "")
 		}
@@ -67,11 +67,11 @@ func newDoorway(policy Policy) (*doorway, error) {
 	}
 	if len(d.proxy.Rules) > 0 {
 		var err error
-		if d.proxy.Upstream, err = egress.UpstreamFromEnvironment(); err != nil {
+		if d.proxy.Upstream, err = gateway.UpstreamFromEnvironment(); err != nil {
 			return nil, refuse("--allow-host: "+err.Error(), "")
 		}
 		d.settings.ProxyPort = firstProxyPort
-		for slices.ContainsFunc(d.published, func(p egress.Publish) bool { return p.Port == d.settings.ProxyPort }) {
+		for slices.ContainsFunc(d.published, func(p gateway.Publish) bool { return p.Port == d.settings.ProxyPort }) {
 			d.settings.ProxyPort++
 		}
 	}
@@ -87,7 +87,7 @@ func (d *doorway) variables() []string {
 	}
 	// Loopback is the sandbox's own, unless a rule asks for the host's.
 	direct := slices.DeleteFunc([]string{"localhost", "127.0.0.1", "::1"}, func(host string) bool {
-		return slices.ContainsFunc(d.proxy.Rules, func(r egress.Rule) bool {
+		return slices.ContainsFunc(d.proxy.Rules, func(r gateway.Rule) bool {
 			named, _, err := net.SplitHostPort(r.String())
 			return err == nil && named == host || strings.Trim(r.String(), "[]") == host
 		})
@@ -127,7 +127,7 @@ func (d *doorway) open() (*os.File, error) {
 	d.turn.Lock()
 	d.serving.Go(func() { d.serveProxy(ctx) })
 	for i, pair := range d.published {
-		d.serving.Go(func() { egress.Forward(ctx, listeners[i], func() (net.Conn, error) { return d.dial(pair.Port) }) })
+		d.serving.Go(func() { gateway.Forward(ctx, listeners[i], func() (net.Conn, error) { return d.dial(pair.Port) }) })
 	}
 	return peer, nil
 }

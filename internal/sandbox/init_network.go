@@ -8,7 +8,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/cgrun/cgrun/internal/fdpass"
+	"github.com/cgrun/cgrun/internal/linux/fdpass"
 )
 
 // serveLink hands sockets of the sandbox's network to the doorway. A socket

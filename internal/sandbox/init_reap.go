@@ -11,7 +11,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/cgrun/cgrun/internal/pidfd"
+	"github.com/cgrun/cgrun/internal/linux/pidfd"
 	"github.com/cgrun/cgrun/pkg/pidfdgroup"
 )
 

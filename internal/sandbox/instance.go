@@ -14,8 +14,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/cgrun/cgrun/internal/fdpass"
-	"github.com/cgrun/cgrun/internal/proc"
+	"github.com/cgrun/cgrun/internal/linux/fdpass"
+	"github.com/cgrun/cgrun/internal/linux/proc"
 	"github.com/cgrun/cgrun/pkg/pidfdgroup"
 )
 

@@ -9,8 +9,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/cgrun/cgrun/internal/fdpass"
-	"github.com/cgrun/cgrun/internal/reexec"
+	"github.com/cgrun/cgrun/internal/linux/fdpass"
+	"github.com/cgrun/cgrun/internal/linux/reexec"
 	"github.com/cgrun/cgrun/pkg/pidfdgroup"
 )
 

@@ -7,7 +7,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/cgrun/cgrun/internal/reexec"
+	"github.com/cgrun/cgrun/internal/linux/reexec"
 	"github.com/cgrun/cgrun/pkg/report"
 )
 

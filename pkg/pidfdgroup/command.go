@@ -11,7 +11,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/cgrun/cgrun/internal/sigaction"
+	"github.com/cgrun/cgrun/internal/linux/sigaction"
 )
 
 // Command is what a group's leader will become.

@@ -15,7 +15,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/cgrun/cgrun/internal/sigaction"
+	"github.com/cgrun/cgrun/internal/linux/sigaction"
 )
 
 // A message is all that a gate says: a step's index or one of the events below,

@@ -4,8 +4,8 @@ import (
 	"fmt"
 	"os"
 
-	"github.com/cgrun/cgrun/internal/pidfd"
-	"github.com/cgrun/cgrun/internal/proc"
+	"github.com/cgrun/cgrun/internal/linux/pidfd"
+	"github.com/cgrun/cgrun/internal/linux/proc"
 )
 
 // Group is the identity of a process group, recorded while its leader waited

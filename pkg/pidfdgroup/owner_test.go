@@ -9,8 +9,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/cgrun/cgrun/internal/linux/pidfd"
 	"github.com/cgrun/cgrun/internal/must"
-	"github.com/cgrun/cgrun/internal/pidfd"
 	"github.com/cgrun/cgrun/internal/testhost"
 )
 

@@ -12,7 +12,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/cgrun/cgrun/internal/sigaction"
+	"github.com/cgrun/cgrun/internal/linux/sigaction"
 )
 
 // A script is everything that a gate will do, prepared in advance, because a

@@ -9,7 +9,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/cgrun/cgrun/internal/pidfd"
+	"github.com/cgrun/cgrun/internal/linux/pidfd"
 )
 
 // anchor is the owner's side of anchor.go. Its methods accept nil.

@@ -3,7 +3,7 @@ package reap
 import (
 	"golang.org/x/sys/unix"
 
-	"github.com/cgrun/cgrun/internal/pidfd"
+	"github.com/cgrun/cgrun/internal/linux/pidfd"
 )
 
 // children is a set of child processes. It holds their pidfds, because an

@@ -27,8 +27,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/cgrun/cgrun/internal/pidfd"
-	"github.com/cgrun/cgrun/internal/proc"
+	"github.com/cgrun/cgrun/internal/linux/pidfd"
+	"github.com/cgrun/cgrun/internal/linux/proc"
 )
 
 const (

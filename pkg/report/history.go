@@ -12,7 +12,7 @@ import (
 	"strings"
 	"syscall"
 
-	"github.com/cgrun/cgrun/internal/runid"
+	"github.com/cgrun/cgrun/internal/state/runid"
 )
 
 // maxRecordBytes bounds what a reader takes from one record. It holds the

@@ -3,7 +3,7 @@ package report
 import (
 	"syscall"
 
-	"github.com/cgrun/cgrun/internal/units"
+	"github.com/cgrun/cgrun/internal/config/units"
 )
 
 // The exit statuses that are cgrun's own.

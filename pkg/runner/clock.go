@@ -4,7 +4,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/cgrun/cgrun/internal/units"
+	"github.com/cgrun/cgrun/internal/config/units"
 )
 
 const (

@@ -8,13 +8,13 @@ import (
 	"sync"
 	"time"
 
-	"github.com/cgrun/cgrun/internal/fdpass"
-	"github.com/cgrun/cgrun/internal/live"
+	"github.com/cgrun/cgrun/internal/linux/fdpass"
+	"github.com/cgrun/cgrun/internal/run/protocol"
+	"github.com/cgrun/cgrun/internal/run/record"
+	"github.com/cgrun/cgrun/internal/run/standby"
+	"github.com/cgrun/cgrun/internal/run/teardown"
+	"github.com/cgrun/cgrun/internal/state/live"
 	"github.com/cgrun/cgrun/pkg/report"
-	"github.com/cgrun/cgrun/pkg/runner/internal/protocol"
-	"github.com/cgrun/cgrun/pkg/runner/internal/record"
-	"github.com/cgrun/cgrun/pkg/runner/internal/standby"
-	"github.com/cgrun/cgrun/pkg/runner/internal/teardown"
 	"github.com/cgrun/cgrun/pkg/scope"
 )
 

@@ -3,9 +3,9 @@ package runner
 import (
 	"time"
 
+	"github.com/cgrun/cgrun/internal/run/record"
+	"github.com/cgrun/cgrun/internal/run/standby"
 	"github.com/cgrun/cgrun/pkg/report"
-	"github.com/cgrun/cgrun/pkg/runner/internal/record"
-	"github.com/cgrun/cgrun/pkg/runner/internal/standby"
 )
 
 // What the controller leaves, in case it is lost while no supervisor covers for it.

@@ -16,8 +16,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/cgrun/cgrun/internal/linux/pidfd"
 	"github.com/cgrun/cgrun/internal/must"
-	"github.com/cgrun/cgrun/internal/pidfd"
 	"github.com/cgrun/cgrun/internal/testhost"
 	"github.com/cgrun/cgrun/pkg/report"
 	"github.com/cgrun/cgrun/pkg/runner"
@@ -55,7 +55,7 @@ func TestHostProgramIsLeftAsItWas(t *testing.T) {
 
 // descriptors counts them once the goroutines that close their own have ended.
 func descriptors(t *testing.T) int {
-	closers := regexp.MustCompile(`cgrun/(pkg/(scope|capture)|internal/(manager|egress|pidfd))\.`)
+	closers := regexp.MustCompile(`cgrun/(pkg/(scope|capture)|internal/(manager|gateway|linux/pidfd))\.`)
 	stacks := make([]byte, 1<<20)
 	eventually(t, "the runs' goroutines to end", func() bool { return !closers.Match(stacks[:runtime.Stack(stacks, true)]) })
 	entries, err := os.ReadDir("/proc/self/fd")

@@ -11,11 +11,11 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/cgrun/cgrun/internal/fdpass"
-	"github.com/cgrun/cgrun/internal/scratch"
+	"github.com/cgrun/cgrun/internal/linux/fdpass"
+	"github.com/cgrun/cgrun/internal/run/protocol"
+	"github.com/cgrun/cgrun/internal/run/standby"
+	"github.com/cgrun/cgrun/internal/state/scratch"
 	"github.com/cgrun/cgrun/pkg/report"
-	"github.com/cgrun/cgrun/pkg/runner/internal/protocol"
-	"github.com/cgrun/cgrun/pkg/runner/internal/standby"
 	"github.com/cgrun/cgrun/pkg/scope"
 )
 

@@ -10,11 +10,11 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/cgrun/cgrun/internal/fdpass"
-	"github.com/cgrun/cgrun/internal/pidfd"
-	"github.com/cgrun/cgrun/internal/reexec"
-	"github.com/cgrun/cgrun/internal/units"
-	"github.com/cgrun/cgrun/pkg/runner/internal/protocol"
+	"github.com/cgrun/cgrun/internal/config/units"
+	"github.com/cgrun/cgrun/internal/linux/fdpass"
+	"github.com/cgrun/cgrun/internal/linux/pidfd"
+	"github.com/cgrun/cgrun/internal/linux/reexec"
+	"github.com/cgrun/cgrun/internal/run/protocol"
 	"github.com/cgrun/cgrun/pkg/scope"
 )
 

@@ -3,8 +3,8 @@ package runner
 import (
 	"time"
 
-	"github.com/cgrun/cgrun/internal/live"
-	"github.com/cgrun/cgrun/internal/units"
+	"github.com/cgrun/cgrun/internal/config/units"
+	"github.com/cgrun/cgrun/internal/state/live"
 )
 
 // publish describes the run to operators, on its scope. Without the note the run

@@ -9,13 +9,13 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/cgrun/cgrun/internal/reexec"
-	"github.com/cgrun/cgrun/internal/scratch"
+	"github.com/cgrun/cgrun/internal/linux/reexec"
+	"github.com/cgrun/cgrun/internal/run/protocol"
+	"github.com/cgrun/cgrun/internal/run/record"
+	"github.com/cgrun/cgrun/internal/state/scratch"
 	"github.com/cgrun/cgrun/internal/text"
 	"github.com/cgrun/cgrun/pkg/pidfdgroup"
 	"github.com/cgrun/cgrun/pkg/report"
-	"github.com/cgrun/cgrun/pkg/runner/internal/protocol"
-	"github.com/cgrun/cgrun/pkg/runner/internal/record"
 	"github.com/cgrun/cgrun/pkg/scope"
 )
 

@@ -11,16 +11,16 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/cgrun/cgrun/internal/reexec"
+	"github.com/cgrun/cgrun/internal/linux/reexec"
+	"github.com/cgrun/cgrun/internal/linux/threads"
+	"github.com/cgrun/cgrun/internal/run/protocol"
+	"github.com/cgrun/cgrun/internal/run/record"
+	"github.com/cgrun/cgrun/internal/run/standby"
+	"github.com/cgrun/cgrun/internal/run/supervisor"
+	"github.com/cgrun/cgrun/internal/run/teardown"
 	"github.com/cgrun/cgrun/internal/sandbox"
-	"github.com/cgrun/cgrun/internal/threads"
 	"github.com/cgrun/cgrun/pkg/pidfdgroup"
 	"github.com/cgrun/cgrun/pkg/report"
-	"github.com/cgrun/cgrun/pkg/runner/internal/protocol"
-	"github.com/cgrun/cgrun/pkg/runner/internal/record"
-	"github.com/cgrun/cgrun/pkg/runner/internal/standby"
-	"github.com/cgrun/cgrun/pkg/runner/internal/supervisor"
-	"github.com/cgrun/cgrun/pkg/runner/internal/teardown"
 	"github.com/cgrun/cgrun/pkg/scope"
 )
 

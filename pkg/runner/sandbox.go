@@ -5,9 +5,9 @@ import (
 	"errors"
 	"os"
 
+	"github.com/cgrun/cgrun/internal/run/protocol"
 	"github.com/cgrun/cgrun/internal/sandbox"
 	"github.com/cgrun/cgrun/pkg/report"
-	"github.com/cgrun/cgrun/pkg/runner/internal/protocol"
 )
 
 // sandboxSide is the controller's side of a run's sandbox.

@@ -11,7 +11,7 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/cgrun/cgrun/internal/units"
+	"github.com/cgrun/cgrun/internal/config/units"
 	"github.com/cgrun/cgrun/pkg/bwrap"
 	"github.com/cgrun/cgrun/pkg/report"
 	"github.com/cgrun/cgrun/pkg/scope"

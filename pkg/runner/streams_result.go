@@ -6,8 +6,8 @@ import (
 	"io"
 	"syscall"
 
+	"github.com/cgrun/cgrun/internal/run/record"
 	"github.com/cgrun/cgrun/pkg/report"
-	"github.com/cgrun/cgrun/pkg/runner/internal/record"
 )
 
 // fill adds the streams to a result that has its verdict.

@@ -6,9 +6,9 @@ import (
 	"sync"
 	"time"
 
-	"github.com/cgrun/cgrun/internal/units"
+	"github.com/cgrun/cgrun/internal/config/units"
+	"github.com/cgrun/cgrun/internal/run/record"
 	"github.com/cgrun/cgrun/pkg/report"
-	"github.com/cgrun/cgrun/pkg/runner/internal/record"
 	"github.com/cgrun/cgrun/pkg/scope"
 )
 

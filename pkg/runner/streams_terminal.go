@@ -7,7 +7,7 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/cgrun/cgrun/internal/proc"
+	"github.com/cgrun/cgrun/internal/linux/proc"
 )
 
 // freezeTime bounds the wait for processes that are stuck in the kernel. They

@@ -4,9 +4,9 @@ import (
 	"runtime"
 	"sync"
 
-	"github.com/cgrun/cgrun/internal/live"
-	"github.com/cgrun/cgrun/internal/threads"
-	"github.com/cgrun/cgrun/pkg/runner/internal/protocol"
+	"github.com/cgrun/cgrun/internal/linux/threads"
+	"github.com/cgrun/cgrun/internal/run/protocol"
+	"github.com/cgrun/cgrun/internal/state/live"
 	"github.com/cgrun/cgrun/pkg/scope"
 )
 

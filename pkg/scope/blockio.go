@@ -9,7 +9,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/cgrun/cgrun/internal/units"
+	"github.com/cgrun/cgrun/internal/config/units"
 )
 
 // setIOProperty takes IOWeight, and those whose value is a path and an amount.

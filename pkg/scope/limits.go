@@ -11,7 +11,7 @@ import (
 
 	specs "github.com/opencontainers/runtime-spec/specs-go"
 
-	"github.com/cgrun/cgrun/internal/textfile"
+	"github.com/cgrun/cgrun/internal/config/textfile"
 )
 
 // OOMPolicy is what happens when the kernel kills a process for want of memory.

@@ -7,7 +7,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/cgrun/cgrun/internal/units"
+	"github.com/cgrun/cgrun/internal/config/units"
 )
 
 // verify reads a setting back from a cgroup that should have it.

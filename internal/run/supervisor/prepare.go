@@ -1,0 +1,253 @@
+package supervisor
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"os"
+	"slices"
+	"strings"
+	"syscall"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/cgrun/cgrun/internal/linux/fdpass"
+	"github.com/cgrun/cgrun/internal/linux/proc"
+	"github.com/cgrun/cgrun/internal/linux/reexec"
+	"github.com/cgrun/cgrun/internal/linux/threads"
+	"github.com/cgrun/cgrun/internal/run/protocol"
+	"github.com/cgrun/cgrun/internal/state/scratch"
+	"github.com/cgrun/cgrun/pkg/pidfdgroup"
+	"github.com/cgrun/cgrun/pkg/reap"
+	"github.com/cgrun/cgrun/pkg/report"
+	"github.com/cgrun/cgrun/pkg/scope"
+)
+
+// prepare leaves every command owned and waiting at its gate.
+func (s *supervisor) prepare() error {
+	for _, step := range []func() error{s.place, s.makeScratch, s.reserveThreads, s.own, s.confirm, s.announce, s.dropPrivileges} {
+		if err := step(); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// place puts this process in the run's scope.
+func (s *supervisor) place() (err error) {
+	if err := proc.Check(); err != nil {
+		return &report.Error{Cause: err.Error(), Remedy: "mount this PID namespace's own /proc"}
+	}
+	var placed protocol.Placed
+	var files []*os.File
+	switch {
+	case s.plan.Scope != nil:
+		err = s.importScope(s.plan.Scope)
+	case s.plan.Enrol != nil:
+		ctx, cancel := context.WithTimeout(context.Background(), s.plan.LaunchTimeout)
+		defer cancel()
+		// This process has one processor, so that runs while it waits for systemd.
+		go protocol.RehearseSending()
+		s.scope, err = s.plan.Enrol.Enrol(ctx)
+		if err == nil {
+			placed.Scope = new(scope.Handover)
+			*placed.Scope, files = s.scope.Export()
+		} else if s.plan.AllowNoCgroup && errors.Is(err, scope.ErrUnavailable) {
+			err = nil
+		}
+	}
+	if err != nil {
+		return err
+	}
+	return s.tell(protocol.Event{Placed: &placed}, files...)
+}
+
+func (s *supervisor) importScope(sent *protocol.Scope) (err error) {
+	files := make([]*os.File, len(sent.Files))
+	for i, ref := range sent.Files {
+		files[i] = s.files.Take(ref)
+	}
+	if s.scope, err = scope.Import(sent.Handover, files); err == nil && sent.Enter {
+		err = s.scope.Supervisor.Enter()
+	}
+	return err
+}
+
+// makeScratch is the supervisor's job so that, from the moment the directory
+// exists, two processes know of it.
+func (s *supervisor) makeScratch() (err error) {
+	if s.destination.Scratch == "" {
+		return nil
+	}
+	uid, gid := -1, -1
+	if user := s.plan.Credential; user != nil {
+		uid, gid = user.UID, user.GID
+	}
+	if s.scratch, err = scratch.Make(s.destination.Scratch, uid, gid); err != nil {
+		return &report.Error{Cause: "cannot make the scratch directory: " + err.Error(), Remedy: "set TMPDIR to a writable directory"}
+	}
+	return nil
+}
+
+// own starts the gates.
+func (s *supervisor) own() (err error) {
+	s.owner.AllowUnsupported = s.plan.AllowNoGroups
+	s.run.Owner = &s.owner
+	if s.scope != nil {
+		s.run.Payload = s.scope.Payload
+	}
+	if s.run.Reaper, err = reap.Start(); err != nil {
+		return err
+	}
+	commands := make([]pidfdgroup.Command, len(s.plan.Commands))
+	for i, planned := range s.plan.Commands {
+		commands[i] = s.command(planned)
+		// A reader must see end of file as soon as the command closes a pipe.
+		defer closeFiles(commands[i])
+	}
+	s.launcher = &direct{supervisor: s}
+	if s.plan.Sandbox != nil {
+		s.launcher = newSandbox(s)
+	}
+	s.run.Collect = s.launcher.collect
+	if commands[0].Terminal != nil {
+		s.run.WatchHangUps()
+	}
+	reexec.WithTimerSlack(s.plan.TimerSlack, func() { err = s.launcher.start(commands) })
+	if errors.Is(err, pidfdgroup.ErrUnsupported) {
+		return &report.Error{
+			Cause:  "the groups layer is missing: " + err.Error(),
+			Remedy: "it needs Linux 6.9, and no seccomp filter against it; to run on the other two layers, pass --allow-missing groups",
+		}
+	}
+	return err
+}
+
+func (s *supervisor) command(planned protocol.Command) pidfdgroup.Command {
+	command := pidfdgroup.Command{
+		Args: planned.Args, Env: planned.Env, Dir: planned.Dir,
+		Files: map[int]*os.File{}, Terminal: s.files.Take(planned.Terminal), JobControl: true,
+		Credential: s.plan.Credential, Nice: s.plan.Nice, Signals: s.plan.Signals,
+		Rlimits: map[int]unix.Rlimit{unix.RLIMIT_NOFILE: s.fileLimit},
+	}
+	for fd, ref := range planned.Files {
+		command.Files[fd] = s.files.Take(ref)
+	}
+	if s.scope != nil && s.scope.InvocationID != "" {
+		const name = "INVOCATION_ID="
+		command.Env = slices.DeleteFunc(command.Env, func(entry string) bool { return strings.HasPrefix(entry, name) })
+		command.Env = append(command.Env, name+s.scope.InvocationID)
+	}
+	return command
+}
+
+func closeFiles(command pidfdgroup.Command) {
+	fdpass.CloseAll(append(slices.Collect(maps.Values(command.Files)), command.Terminal))
+}
+
+// newLeaf makes the cgroup of command i, and returns its directory, or nil if
+// the layer is waived.
+func (s *supervisor) newLeaf(i int) (*os.File, error) {
+	if s.scope == nil {
+		return nil, nil
+	}
+	name := "main"
+	if i > 0 {
+		name = fmt.Sprintf("sidecar-%d", i)
+	}
+	leaf, err := s.scope.NewLeaf(name)
+	if err != nil {
+		return nil, err
+	}
+	s.leaves = append(s.leaves, leaf)
+	return leaf.Dir(), nil
+}
+
+// confirm checks that every gate is in the payload, under the limits asked for.
+func (s *supervisor) confirm() error {
+	if s.scope == nil {
+		if s.plan.CPUTime > 0 {
+			return errors.New("cannot enforce --cpu-time without the cgroup layer")
+		}
+		return nil
+	}
+	var members []int
+	for _, leaf := range s.leaves {
+		pids, err := leaf.PIDs()
+		if err != nil {
+			return err
+		}
+		members = append(members, pids...)
+	}
+	for _, group := range slices.Concat(s.run.Groups, s.run.Carriers) {
+		if !slices.Contains(members, group.PID) {
+			return fmt.Errorf("the gate %d is not in the cgroup %s", group.PID, s.scope.Payload.Path())
+		}
+	}
+	if s.plan.CPUTime > 0 {
+		if _, err := s.scope.Payload.CPUTime(); err != nil {
+			return fmt.Errorf("cannot enforce --cpu-time: %w", err)
+		}
+	}
+	return s.scope.Verify()
+}
+
+// reserveThreads counts this goroutine, the poller, listen and the naming of
+// leftovers, and then WatchCPU and the sandbox's hear. It comes before Ready, so
+// that a death for want of one is a refusal, and before the first fork, after
+// which every page that a new thread touches has to be copied.
+func (s *supervisor) reserveThreads() error {
+	needed := 4
+	if s.plan.CPUTime > 0 {
+		needed++
+	}
+	if s.plan.Sandbox != nil {
+		needed++
+	}
+	threads.Reserve(needed)
+	return nil
+}
+
+// announce gives the controller its own pidfds. With another user, that must be
+// done while this process is root's.
+func (s *supervisor) announce() error {
+	s.ready.Groups = slices.Concat(s.run.Groups, s.run.Carriers)
+	if s.scope != nil {
+		if ceilings := s.scope.Payload.Limits(); ceilings != (report.Limits{}) {
+			s.ready.Ceilings = &ceilings
+		}
+	}
+	var files []*os.File
+	defer func() { fdpass.CloseAll(files) }()
+	for _, group := range s.ready.Groups {
+		file, err := s.owner.Export(group)
+		if err != nil {
+			return err
+		}
+		files = append(files, file)
+	}
+	return s.tell(protocol.Event{Ready: &s.ready}, files...)
+}
+
+// dropPrivileges makes this process the command's user, whose processes must
+// not be able to trace it or reach its descriptors.
+func (s *supervisor) dropPrivileges() error {
+	user := s.plan.Credential
+	if user == nil {
+		return nil
+	}
+	undumpable := func() error { return unix.Prctl(unix.PR_SET_DUMPABLE, 0, 0, 0, 0) }
+	// A change of user resets the flag to fs.suid_dumpable.
+	err := errors.Join(
+		undumpable(),
+		syscall.Setgroups(user.Groups),
+		syscall.Setresgid(user.GID, user.GID, user.GID),
+		syscall.Setresuid(user.UID, user.UID, user.UID),
+		undumpable(),
+	)
+	if err != nil {
+		return fmt.Errorf("the supervisor cannot become user %d: %w", user.UID, err)
+	}
+	return nil
+}

@@ -1,0 +1,75 @@
+// Package history writes and prunes the records that a [report.History] reads.
+package history
+
+import (
+	"cmp"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+
+	"github.com/cgrun/cgrun/internal/state/runid"
+	"github.com/cgrun/cgrun/pkg/report"
+)
+
+// Save stores r without its captured text, replacing any record with its id.
+// A reader sees the whole record or none. Nothing is synced, so a power cut
+// may leave a record that readers report as damaged.
+func Save(h report.History, r *report.Report) error {
+	if err := save(h, r); err != nil {
+		return fmt.Errorf("record the run in %s: %w", h.Dir, err)
+	}
+	if pruneDue(h) {
+		// The record is stored. What cannot be pruned now is tried again.
+		_, _ = Prune(h, PruneOptions{})
+	}
+	return nil
+}
+
+func save(h report.History, r *report.Report) error {
+	if err := runid.Check(r.ID); err != nil {
+		return err
+	}
+	data, err := json.Marshal(withoutText(*r))
+	if err != nil {
+		return err
+	}
+	f, err := os.CreateTemp(h.Dir, r.ID+".*"+partialSuffix)
+	if errors.Is(err, fs.ErrNotExist) {
+		if err = os.MkdirAll(h.Dir, 0o700); err == nil {
+			f, err = os.CreateTemp(h.Dir, r.ID+".*"+partialSuffix)
+		}
+	}
+	if err != nil {
+		return err
+	}
+	_, err = f.Write(append(data, '\n'))
+	if err = cmp.Or(err, f.Close()); err == nil {
+		err = os.Rename(f.Name(), filepath.Join(h.Dir, r.ID+recordSuffix))
+	}
+	if err != nil {
+		_ = os.Remove(f.Name())
+	}
+	return err
+}
+
+func withoutText(r report.Report) *report.Report {
+	r.Streams = onlyCounts(r.Streams)
+	r.Sidecars = slices.Clone(r.Sidecars)
+	for i := range r.Sidecars {
+		r.Sidecars[i].Streams = onlyCounts(r.Sidecars[i].Streams)
+	}
+	return &r
+}
+
+func onlyCounts(s report.Streams) report.Streams {
+	for _, out := range []**report.Output{&s.Stdout, &s.Stderr} {
+		if *out != nil {
+			*out = &report.Output{Bytes: (*out).Bytes, OmittedBytes: (*out).Bytes}
+		}
+	}
+	return s
+}

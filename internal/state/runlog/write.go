@@ -1,0 +1,145 @@
+// Package runlog keeps the output of a detached run within a size on disk.
+//
+// A log is a directory, <id>.log, beside the run's record. It holds segments,
+// each named after the offset of its first byte. The first and the last two are
+// kept, so a reader gets the head and the tail and can count what lay between.
+// The writer locks the first segment for as long as it lives.
+package runlog
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"strconv"
+	"sync"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/cgrun/cgrun/internal/state/history"
+	"github.com/cgrun/cgrun/internal/state/runid"
+	"github.com/cgrun/cgrun/pkg/report"
+)
+
+// minSegment keeps a tiny limit from costing a file for every few bytes.
+const minSegment = 1 << 10
+
+func path(h report.History, id string) (string, error) {
+	if h.Dir == "" {
+		return "", fs.ErrNotExist
+	}
+	return filepath.Join(h.Dir, id+history.LogSuffix), runid.Check(id)
+}
+
+// Writer appends to a log. It is safe for concurrent use.
+type Writer struct {
+	mu  sync.Mutex
+	dir string
+	// span is the size of a full segment.
+	span int64
+	// head stays open for its lock. tail is the segment being written.
+	head, tail *os.File
+	// start is tail's offset, and end that of the next byte.
+	start, end int64
+	// lost counts the bytes that the disk has refused since it last took any.
+	lost int64
+}
+
+// Create starts a log that takes at most limit bytes, or 3 KiB if that is more.
+func Create(h report.History, id string, limit int64) (*Writer, error) {
+	dir, err := path(h, id)
+	if err == nil {
+		err = os.MkdirAll(dir, 0o700)
+	}
+	if err != nil {
+		return nil, err
+	}
+	w := &Writer{dir: dir, span: max(limit/3, minSegment)}
+	if w.head, err = w.create(0); err != nil {
+		_ = os.Remove(dir)
+		return nil, err
+	}
+	w.tail = w.head
+	if err := unix.Flock(int(w.head.Fd()), unix.LOCK_EX); err != nil {
+		w.Remove()
+		return nil, fmt.Errorf("lock %s: %w", dir, err)
+	}
+	return w, nil
+}
+
+func (w *Writer) segment(offset int64) string {
+	return filepath.Join(w.dir, strconv.FormatInt(offset, 10))
+}
+
+func (w *Writer) create(offset int64) (*os.File, error) {
+	return os.OpenFile(w.segment(offset), os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
+}
+
+// Write never fails, since a full disk must not stop the run. What is lost is
+// counted in the log once there is room again.
+func (w *Writer) Write(p []byte) (int, error) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if w.markLoss() {
+		w.lost = int64(len(p) - w.append(p))
+	} else {
+		w.lost += int64(len(p))
+	}
+	return len(p), nil
+}
+
+func (w *Writer) markLoss() bool {
+	if w.lost == 0 {
+		return true
+	}
+	mark := fmt.Appendf(nil, "\n[cgrun: %d bytes could not be written]\n", w.lost)
+	return w.append(mark) == len(mark)
+}
+
+func (w *Writer) append(p []byte) (written int) {
+	for written < len(p) {
+		if w.end == w.start+w.span && w.rotate() != nil {
+			break
+		}
+		room := min(w.start+w.span-w.end, int64(len(p)-written))
+		n, err := w.tail.Write(p[written:][:room])
+		written, w.end = written+n, w.end+int64(n)
+		if err != nil {
+			break
+		}
+	}
+	return written
+}
+
+func (w *Writer) rotate() error {
+	if stale := w.start - w.span; stale > 0 {
+		_ = os.Remove(w.segment(stale))
+	}
+	next, err := w.create(w.end)
+	if err != nil {
+		return err
+	}
+	if w.tail != w.head {
+		_ = w.tail.Close()
+	}
+	w.tail, w.start = next, w.end
+	return nil
+}
+
+// Close tells readers that the run is over.
+func (w *Writer) Close() (err error) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.markLoss()
+	if w.tail != w.head {
+		err = w.tail.Close()
+	}
+	return errors.Join(err, w.head.Close())
+}
+
+// Remove closes and deletes the log of a run that did not start.
+func (w *Writer) Remove() {
+	_ = os.RemoveAll(w.dir)
+	_ = w.Close()
+}
