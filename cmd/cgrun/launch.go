@@ -42,7 +42,7 @@ type launch struct {
 }
 
 func newLaunch() *launch {
-	l := &launch{history: true}
+	l := &launch{history: true, spec: runner.Spec{FieldNames: flagNames()}}
 	for _, t := range l.topics() {
 		for i := range t.options {
 			l.options = append(l.options, &t.options[i])

@@ -84,19 +84,6 @@ type Status struct {
 	Signal string `json:"signal,omitempty"`
 }
 
-// Error is why cgrun could not do what was asked, and what to do about it.
-type Error struct {
-	Cause  string `json:"cause"`
-	Remedy string `json:"remedy,omitempty"`
-}
-
-func (e *Error) Error() string {
-	if e.Remedy == "" {
-		return e.Cause
-	}
-	return e.Cause + "; " + e.Remedy
-}
-
 // Streams is what became of one command's standard streams.
 type Streams struct {
 	Stdout *Output `json:"stdout,omitempty"`

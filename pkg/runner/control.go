@@ -8,6 +8,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/cgrun/cgrun/internal/fault"
 	"github.com/cgrun/cgrun/internal/linux/fdpass"
 	"github.com/cgrun/cgrun/internal/run/protocol"
 	"github.com/cgrun/cgrun/internal/run/record"
@@ -159,7 +160,7 @@ func (p *Process) conclude(supervised bool) {
 
 // refuse clears away a launch in which nothing has run.
 func (p *Process) refuse(cause error) {
-	p.result.Outcome, p.result.Error, p.result.cause = report.Refused, record.Explain(cause), cause
+	p.result.Outcome, p.result.Error, p.result.cause = report.Refused, fault.Explain(cause), cause
 	p.stopSampler()
 	if p.link != nil {
 		p.sweep()
@@ -208,6 +209,9 @@ func (p *Process) within(d time.Duration) (context.Context, context.CancelFunc) 
 }
 
 func (p *Process) store() {
+	names := fault.Names(p.spec.FieldNames)
+	names.RenameReport(&p.result.Report)
+	p.result.cause = names.RenameError(p.result.cause)
 	if !p.owesReport() {
 		p.standby.Kill()
 	}

@@ -11,6 +11,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/cgrun/cgrun/internal/fault"
 	"github.com/cgrun/cgrun/internal/linux/reexec"
 	"github.com/cgrun/cgrun/internal/linux/threads"
 	"github.com/cgrun/cgrun/internal/run/protocol"
@@ -91,7 +92,7 @@ func Check(spec Spec) (scope.Placement, error) {
 	p := newProcess(&spec)
 	defer p.close()
 	if err := p.resolve(); err != nil || p.placement == nil {
-		return scope.Placement{}, err
+		return scope.Placement{}, fault.Names(spec.FieldNames).RenameError(err)
 	}
 	return *p.placement, nil
 }

@@ -109,6 +109,10 @@ type Spec struct {
 	ReportFile string
 	// History, if set, gets a record of the run.
 	History *report.History
+	// FieldNames is for a program whose users never see a Spec. Messages mention
+	// a field as in "add Spec.Sandbox.ReadOnly=/opt". With an entry such as
+	// "Sandbox.ReadOnly": "--ro", the report says "add --ro /opt" instead.
+	FieldNames map[string]string
 }
 
 // Layers names the layers of evidence that a host may lack.

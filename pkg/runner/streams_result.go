@@ -6,7 +6,7 @@ import (
 	"io"
 	"syscall"
 
-	"github.com/cgrun/cgrun/internal/run/record"
+	"github.com/cgrun/cgrun/internal/fault"
 	"github.com/cgrun/cgrun/pkg/report"
 )
 
@@ -79,7 +79,7 @@ func (s *streamSet) judge(out *output, result *Result) {
 // fail records a failure that the command could not see for itself.
 func (s *streamSet) fail(err error) {
 	if result := s.p.result; result.Error == nil {
-		result.Error, result.cause = record.Explain(err), err
+		result.Error, result.cause = fault.Explain(err), err
 	} else {
 		s.p.warn(err)
 	}

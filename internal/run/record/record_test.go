@@ -57,13 +57,6 @@ func TestVerdictOfEveryObservation(t *testing.T) {
 	}
 }
 
-func TestExplainKeepsTheRemedy(t *testing.T) {
-	got := record.Explain(fmt.Errorf("place: %w", &report.Error{Cause: "no manager", Remedy: "log in"}))
-	if *got != (report.Error{Cause: "place: no manager", Remedy: "log in"}) {
-		t.Errorf("got %+v", got)
-	}
-}
-
 func open(t *testing.T, path string) (*record.Destination, *report.Report) {
 	t.Helper()
 	file, err := record.OpenFile(path, os.OpenFile)

@@ -2,12 +2,7 @@
 // or the supervisor when the controller is lost.
 package record
 
-import (
-	"errors"
-	"strings"
-
-	"github.com/cgrun/cgrun/pkg/report"
-)
+import "github.com/cgrun/cgrun/pkg/report"
 
 // Verdict sums up each layer's last observation. supervised says whether the
 // supervisor delivered its evidence.
@@ -34,15 +29,4 @@ func Verdict(c *report.Cleanup, supervised bool) report.Verdict {
 	default:
 		return report.Unclean
 	}
-}
-
-// Explain puts err in the report's form, keeping its remedy if it has one.
-func Explain(err error) *report.Error {
-	explained := &report.Error{Cause: err.Error()}
-	if inner, ok := errors.AsType[*report.Error](err); ok && inner.Remedy != "" {
-		if cause, ok := strings.CutSuffix(explained.Cause, "; "+inner.Remedy); ok {
-			explained.Cause, explained.Remedy = cause, inner.Remedy
-		}
-	}
-	return explained
 }

@@ -16,6 +16,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/cgrun/cgrun/internal/fault"
 	"github.com/cgrun/cgrun/internal/linux/fdpass"
 	"github.com/cgrun/cgrun/internal/linux/reexec"
 	"github.com/cgrun/cgrun/internal/run/protocol"
@@ -155,7 +156,7 @@ func (s *supervisor) refuse(cause error) error {
 	if s.launcher != nil {
 		s.run.Stop(nil, 0, time.Second)
 	}
-	refusal := record.Explain(cause)
+	refusal := fault.Explain(cause)
 	_ = s.tell(protocol.Event{Refused: refusal})
 	return s.cover(func(r *report.Report) { r.Outcome, r.Error = report.Refused, refusal })
 }

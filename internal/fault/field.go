@@ -1,0 +1,76 @@
+package fault
+
+// Field is the path of a field within a runner.Spec. These paths are in stored
+// reports, so they never change.
+type Field string
+
+// The fields that an error can be about.
+const (
+	None Field = ""
+
+	Command  Field = "Args"
+	Env      Field = "Env"
+	Dir      Field = "Dir"
+	Files    Field = "Files"
+	Stdin    Field = "Stdin"
+	Sidecars Field = "Sidecars"
+	Capture  Field = "Capture"
+	Strict   Field = "Strict"
+	Terminal Field = "Terminal"
+
+	Timeout      Field = "Timeout"
+	IdleTimeout  Field = "IdleTimeout"
+	CPUTime      Field = "CPUTime"
+	OuterTimeout Field = "OuterTimeout"
+	StopSignal   Field = "StopSignal"
+
+	AllowMissing Field = "AllowMissing"
+	User         Field = "User"
+	Group        Field = "User.GID"
+	Nice         Field = "Nice"
+	Scratch      Field = "Scratch"
+	Sampler      Field = "Sampler"
+	ID           Field = "ID"
+	Labels       Field = "Labels"
+	ReportFile   Field = "ReportFile"
+
+	Unit         Field = "Scope.Unit"
+	Description  Field = "Scope.Description"
+	Slice        Field = "Scope.Slice"
+	SliceInherit Field = "Scope.SliceInherit"
+	Backend      Field = "Scope.Backend"
+	Manager      Field = "Scope.Manager"
+	CgroupParent Field = "Scope.Parent"
+	Properties   Field = "Scope.Properties"
+
+	Resources  Field = "Scope.Limits.Resources"
+	Memory     Field = "Scope.Limits.Resources.Memory.Limit"
+	MemoryHigh Field = "Scope.Limits.Resources.Unified[memory.high]"
+	Swap       Field = "Scope.Limits.Resources.Memory.Swap"
+	CPUs       Field = "Scope.Limits.Resources.CPU.Quota"
+	CPUSet     Field = "Scope.Limits.Resources.CPU.Cpus"
+	Pids       Field = "Scope.Limits.Resources.Pids.Limit"
+	OOM        Field = "Scope.Limits.OOM"
+
+	Sandbox    Field = "Sandbox"
+	ReadOnly   Field = "Sandbox.ReadOnly"
+	Writable   Field = "Sandbox.Writable"
+	Hidden     Field = "Sandbox.Hidden"
+	Tmpfs      Field = "Sandbox.Tmpfs"
+	Cache      Field = "Sandbox.Cache"
+	Git        Field = "Sandbox.Git"
+	Network    Field = "Sandbox.Network"
+	AllowHosts Field = "Sandbox.AllowHosts"
+	Publish    Field = "Sandbox.Publish"
+	Rootfs     Field = "Sandbox.Rootfs"
+	Bundle     Field = "Sandbox.Bundle"
+)
+
+// mentionPrefix starts every mention of a field in a message.
+const mentionPrefix = "Spec."
+
+// String is how a message mentions the field.
+func (f Field) String() string { return mentionPrefix + string(f) }
+
+// Is mentions the field with a value.
+func (f Field) Is(value string) string { return f.String() + "=" + value }
