@@ -58,7 +58,7 @@ func safeguards() []safeguard {
 			host, "./pkg/capture", "TestBufferMatchesTheModel",
 		},
 		{
-			"limit-read-back", "pkg/scope/readback.go", "err == nil && !s.heldBy(got)", "false",
+			"limit-read-back", "pkg/scope/readback.go", "err == nil && !s.enforcedBy(got)", "false",
 			"linux-6.12-root", "./pkg/scope", "TestCPUSetThatTheParentCannotGiveIsRefused",
 		},
 		{

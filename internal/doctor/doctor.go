@@ -45,6 +45,8 @@ type Diagnosis struct {
 type exam struct {
 	// placement is where the user's configuration puts runs.
 	placement scope.Options
+	// fieldNames turns the fields that refusals mention into flags.
+	fieldNames map[string]string
 	// scoped says that a run can have a scope.
 	scoped bool
 }
@@ -54,6 +56,7 @@ type exam struct {
 func Examine(ctx context.Context, configured runner.Spec, fault error) Diagnosis {
 	o := configured.Scope
 	e := &exam{placement: scope.Options{Backend: o.Backend, Manager: o.Manager, Parent: o.Parent, Slice: o.Slice, SliceInherit: o.SliceInherit}}
+	e.fieldNames = configured.FieldNames
 	var d Diagnosis
 	add := func(name string, c Check) {
 		c.Name = name
@@ -98,6 +101,7 @@ func (e *exam) trial() runner.Spec {
 	return runner.Spec{
 		Command: runner.Command{Args: []string{"true"}, Dir: "/", Env: []string{"PATH=/usr/bin:/bin:/run/current-system/sw/bin"}},
 		Scope:   e.placement, AllowMissing: runner.Layers{Groups: true}, Timeout: trialTimeout, Subreaper: true,
+		FieldNames: e.fieldNames,
 	}
 }
 

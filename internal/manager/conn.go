@@ -1,7 +1,7 @@
 // Package manager speaks to a systemd instance over its private socket.
 //
-// That socket needs no bus daemon, and is sent every signal of the manager
-// whether asked or not. So a Conn is short-lived, has no goroutines, and
+// That socket needs no bus daemon, but the manager sends all of its signals to
+// every connection, whether it subscribed or not. So a Conn is short-lived, has no goroutines, and
 // decodes only the messages that it waits for. Every wait ends with its
 // context.
 package manager
@@ -61,9 +61,9 @@ func Dial(ctx context.Context, path string) (*Conn, error) {
 	return c, nil
 }
 
-// authenticate sends BEGIN ahead, as sd-bus does. A call that systemd read
-// together with BEGIN would lie unseen in its buffer; this way the OK shows
-// that BEGIN has been read.
+// authenticate sends BEGIN together with AUTH, as sd-bus does, so that the OK
+// proves that BEGIN has been read. If systemd read the first call together with
+// BEGIN instead, it would leave that call in its buffer and never answer.
 func (c *Conn) authenticate() error {
 	if _, err := fmt.Fprintf(c.socket, "\x00AUTH EXTERNAL %x\r\nBEGIN\r\n", strconv.Itoa(os.Geteuid())); err != nil {
 		return err

@@ -18,7 +18,7 @@ const redialPause = 10 * time.Millisecond
 func IsInit() bool { return unix.Access("/run/systemd/system/", unix.F_OK) == nil }
 
 // Talk waits its turn and runs an exchange on a new connection. A manager that
-// re-executes itself, as at every upgrade, hangs up and is deaf for a moment;
+// re-executes itself, as at every upgrade, hangs up and briefly stops listening.
 // Talk then runs the exchange again. It gives up on a manager that stays away
 // for longer than absence, with an error that satisfies Absent.
 func Talk(ctx context.Context, socket string, absence time.Duration, exchange func(*Conn) error) error {

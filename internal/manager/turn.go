@@ -17,13 +17,14 @@ import (
 const (
 	turns    = 4
 	turnFile = "cgrun-manager.lock"
-	// longTurn is when a holder gives way, being idle (its job waits for
-	// another unit), and when a waiter looks beyond a holder that is stopped.
+	// longTurn bounds a turn. After this long a holder gives its turn up, since it
+	// is probably idle while its job waits for another unit. A waiter likewise
+	// tries another turn, since the holder of the one it chose may be stopped.
 	longTurn = 2 * time.Second
 )
 
-// takeTurn returns the function that ends the turn. Turns only save time, so
-// where the file cannot be had, there is no waiting.
+// takeTurn waits for a turn and returns the function that ends it. Turns only
+// save time, so if the lock file cannot be opened, it returns at once.
 func takeTurn(ctx context.Context, socket string) (end func(), err error) {
 	path := filepath.Join(socket, "../..", turnFile)
 	granted := make(chan int)
@@ -67,7 +68,8 @@ func lockFree(fd int) bool {
 	return false
 }
 
-// awaitLock cannot be interrupted; a turn that comes too late is passed on.
+// awaitLock waits for the lock, which cannot be interrupted. If ctx has ended by
+// the time it has the lock, it releases it again.
 func awaitLock(ctx context.Context, fd int, turn int64, granted chan<- int) {
 	_ = lock(fd, unix.F_OFD_SETLKW, unix.F_WRLCK, turn, 1)
 	select {

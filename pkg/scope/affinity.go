@@ -7,9 +7,10 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// keepAffinity returns a function that gives the process its present CPU
-// affinity again. Before Linux 6.2, a move to another cpuset resets it, and a
-// delegated unit has a cpuset of its own. The kernel keeps the mask within that.
+// keepAffinity saves the process's CPU affinity and returns a function that
+// restores it. Before Linux 6.2, moving to another cpuset resets the affinity,
+// and a delegated unit has a cpuset of its own. The kernel drops from the
+// restored mask any processor that the new cpuset lacks.
 func keepAffinity() (restore func()) {
 	var before, after unix.CPUSet
 	if unix.SchedGetaffinity(0, &before) != nil {
@@ -19,7 +20,8 @@ func keepAffinity() (restore func()) {
 		if unix.SchedGetaffinity(0, &after) != nil || after == before {
 			return
 		}
-		// A thread that starts meanwhile may inherit the wrong mask.
+		// A thread that starts during this loop may inherit the wrong mask, so
+		// repeat until no new thread appears.
 		for seen, grew := map[string]bool{}, true; grew; {
 			grew = false
 			threads, _ := os.ReadDir("/proc/self/task")

@@ -12,7 +12,8 @@ import (
 	"github.com/cgrun/cgrun/internal/config/units"
 )
 
-// setIOProperty takes IOWeight, and those whose value is a path and an amount.
+// setIOProperty applies IOWeight, or an I/O property whose value is a path and
+// an amount.
 func (v values) setIOProperty(name, value string) error {
 	file, key, parse := ioProperty(name)
 	if value == "" {

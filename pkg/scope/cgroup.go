@@ -32,8 +32,9 @@ const (
 type Cgroup struct {
 	dir  *os.File
 	path string
-	// The kernel checks permission when a file is opened, so these still work
-	// after a change of user or of the files' modes. They are nil unless pinned.
+	// These files are opened in advance ("pinned") for the teardown, or are nil.
+	// The kernel checks permission only when a file is opened, so they still work
+	// after a change of user or of the files' modes.
 	events, kill, freeze, cpuMax, ioMax *os.File
 }
 
@@ -86,8 +87,8 @@ func (c *Cgroup) Child(name string) (*Cgroup, error) {
 	return &Cgroup{dir: dir, path: join(c.path, name)}, nil
 }
 
-// join shortens what no system call would take anyway: a command can nest
-// cgroups without end, and their names would take quadratic memory.
+// join joins a path for messages, and cuts it short beyond PATH_MAX. A command
+// can nest cgroups without end, and their full paths would take quadratic memory.
 func join(dir, name string) string {
 	if len(dir) > unix.PathMax {
 		dir = dir[:unix.PathMax] + "…"

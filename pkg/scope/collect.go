@@ -11,12 +11,14 @@ import (
 	"github.com/cgrun/cgrun/internal/manager"
 )
 
-// noticeTime is how long systemd has to remove an empty unit unasked.
-const noticeTime = 50 * time.Millisecond
+// collectionWait is how long to wait for systemd to remove an empty unit by
+// itself, before asking it to.
+const collectionWait = 50 * time.Millisecond
 
+// removeUnit returns once systemd has forgotten the scope's empty unit. It is
+// enough to see the cgroup go: systemd forgets a unit right after it removes
+// the cgroup, before it takes another request.
 func (s *Scope) removeUnit(ctx context.Context) error {
-	// systemd collects a unit in the turn of its loop that removes the cgroup,
-	// before it takes another request.
 	now, err := s.Root.state()
 	if err != nil || now.removed {
 		return err
@@ -24,12 +26,12 @@ func (s *Scope) removeUnit(ctx context.Context) error {
 	if now.populated {
 		return s.Root.failed("remove", "", unix.EBUSY)
 	}
-	// It watches cgroup.events, of which the kernel may tell it 10 ms late. A new
-	// modification time is the same event, at once.
+	// systemd watches cgroup.events, but the kernel may delay its notification by
+	// 10 ms. Changing the file's modification time notifies systemd at once.
 	_ = unix.UtimesNanoAt(s.Root.fd(), eventsFile, []unix.Timespec{{Nsec: unix.UTIME_OMIT}, {Nsec: unix.UTIME_NOW}}, 0)
-	noticing, cancel := context.WithTimeout(ctx, noticeTime)
+	collecting, cancel := context.WithTimeout(ctx, collectionWait)
 	defer cancel()
-	if s.Root.await(noticing, "removed", func(now state) bool { return now.removed }) == nil {
+	if s.Root.await(collecting, "removed", func(now state) bool { return now.removed }) == nil {
 		return nil
 	}
 	ctx, cancel = context.WithTimeout(ctx, managerWait)
@@ -38,8 +40,9 @@ func (s *Scope) removeUnit(ctx context.Context) error {
 	if err != nil && !s.Root.removed() {
 		return fmt.Errorf("stop the empty unit %s: %w", s.placement.Unit, err)
 	}
-	// systemd tries once, and leaves what it could not remove: cgroups whose
-	// permissions were taken away, for one. Helping it sooner makes it fail.
+	// systemd tries only once, and leaves what it could not remove, such as cgroups
+	// whose permissions were taken away. Removing them any sooner would race with
+	// systemd's own attempt and make it fail.
 	return s.Root.Remove()
 }
 
@@ -58,20 +61,21 @@ func (p Placement) Settle(ctx context.Context) error {
 				return err
 			}
 			if unit.InvocationID != "" {
-				return p.discard(ctx, conn, unit)
+				return p.stopWhenEmpty(ctx, conn, unit)
 			}
 			if unit.Job == "/" {
 				return nil
 			}
-			// It may start first, so look again.
+			// The job may run before it is cancelled, so look at the unit again.
 			conn.Cancel(ctx, unit.Job)
 		}
 	})
 }
 
-// discard stops a unit once it is empty. If its process died while systemd was
-// moving it, it never had one, and systemd waits for ever for it to leave.
-func (p *Placement) discard(ctx context.Context, conn *manager.Conn, unit *manager.Scope) error {
+// stopWhenEmpty stops a unit once it is empty. systemd does not always do so
+// itself: if the process died while being moved, the cgroup was never populated,
+// and systemd waits for ever for it to become empty.
+func (p *Placement) stopWhenEmpty(ctx context.Context, conn *manager.Conn, unit *manager.Scope) error {
 	dir, shown := p.plan.Caller.Mount.directory(unit.ControlGroup)
 	root, err := openCgroup(dir, unit.ControlGroup)
 	defer func() { _ = root.Close() }()

@@ -20,8 +20,8 @@ func (c *Cgroup) toggle(file, sign string, controllers []string) error {
 	return c.write(file, sign+strings.Join(controllers, " "+sign))
 }
 
-// enable hands the needed controllers to c's children, and the wanted ones if
-// the kernel agrees: it refuses cpu, for one, where a real-time task runs.
+// enable gives controllers to c's children. It fails only for a needed one. The
+// kernel may refuse a wanted one, such as cpu where a real-time task runs.
 func (c *Cgroup) enable(needed, wanted []string) error {
 	wanted = without(wanted, needed)
 	if c.toggle(subtreeFile, "+", slices.Concat(needed, wanted)) == nil {
@@ -91,15 +91,15 @@ func (p *Placement) checkControllers(available []string) error {
 	if p.plan.User {
 		holder = "your user manager"
 	}
-	return refuse(fmt.Sprintf("cannot enforce %s: %s has no %s controller",
-		demandOn(p.plan.Settings, controller), holder, controller), remedy)
+	return firstRequirementOn(p.plan.Settings, controller).cannotEnforce(holder+" has no "+controller+" controller", remedy)
 }
 
 func (p *Placement) hostControllers() []string {
 	return controllersOf(p.plan.Caller.Mount.Dir)
 }
 
-// controllersOf lists what a cgroup directory was given, if it can be read.
+// controllersOf lists the controllers of a cgroup directory, or nil if it cannot
+// be read.
 func controllersOf(dir string) []string {
 	c, err := openCgroup(dir, "")
 	if err != nil {

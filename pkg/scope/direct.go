@@ -10,8 +10,12 @@ import (
 	"path/filepath"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/cgrun/cgrun/internal/fault"
+	"github.com/cgrun/cgrun/pkg/report"
 )
 
+// placeDirectly completes a placement on the Direct back end.
 func (p *Placement) placeDirectly(given string) error {
 	if err := p.chooseParent(given); err != nil {
 		return err
@@ -26,18 +30,18 @@ func (p *Placement) placeDirectly(given string) error {
 	}
 	if kind, err := parent.read("cgroup.type"); err == nil && kind != "domain" {
 		return unavailable(fmt.Sprintf("cgroup %s is %q, so cgroups below it can hold no process", parent.path, kind),
-			"give another --cgroup-parent")
+			"give another "+fault.CgroupParent.String())
 	}
 	if _, err := os.Lstat(p.Dir()); err == nil {
 		return nameInUse(p.Unit)
 	}
-	moving.Lock()
-	defer moving.Unlock()
-	p.Alone = p.hasVacated() || p.mayVacate(parent)
+	parentMutex.Lock()
+	defer parentMutex.Unlock()
+	p.Alone = p.hasLeftParent() || p.mayLeaveParent(parent)
 	if len(neededControllers(p.plan.Settings)) == 0 {
 		return nil
 	}
-	_, err = p.surveyParent(parent)
+	_, err = p.inspectParent(parent)
 	return err
 }
 
@@ -50,17 +54,18 @@ func (p *Placement) chooseParent(given string) error {
 		if dir, err = cgroupDirectory(given); err != nil {
 			fromRoot, shown := caller.Mount.directory(path.Join("/", given))
 			if dir, err = cgroupDirectory(fromRoot); err != nil || !shown {
-				return refuse(fmt.Sprintf("--cgroup-parent %q is not a cgroup v2 directory", given),
+				return fault.New(report.CodeInvalid, fault.CgroupParent, fmt.Sprintf("%s %q is not a cgroup v2 directory", fault.CgroupParent, given),
 					"make one under "+caller.Mount.Dir)
 			}
 		}
 		if _, inside := beneath(p.plan.Enclosing, dir); p.Nested && !inside {
-			return refuse(fmt.Sprintf("--cgroup-parent %q is outside the run that this one is in", given),
+			return fault.New(report.CodeInvalid, fault.CgroupParent, fmt.Sprintf("%s %q is outside the run that this one is in", fault.CgroupParent, given),
 				"drop it, or name a cgroup under "+p.plan.Enclosing)
 		}
 	case p.Nested && len(p.plan.Enclosing) >= len(caller.Mount.Dir):
-		// A payload above the caller's cgroup namespace is out of its reach,
-		// but then its own cgroup is inside that payload too.
+		// The length test fails for a payload above the caller's cgroup namespace,
+		// which cannot be reached. The caller's own cgroup then serves as the
+		// parent, since it is inside that payload too.
 		dir = p.plan.Enclosing
 	case filepath.Base(dir) == callerLeaf:
 		dir = filepath.Dir(dir)
@@ -69,8 +74,9 @@ func (p *Placement) chooseParent(given string) error {
 	return nil
 }
 
-// checkAccess applies the kernel's rule that starting a process in a cgroup
-// takes write access to cgroup.procs of the common ancestor with its creator's.
+// checkAccess checks that the caller may make cgroups in the parent and start
+// processes in them. For the latter, the kernel requires write access to
+// cgroup.procs of the common ancestor of the caller's cgroup and the new one.
 func (p *Placement) checkAccess() error {
 	names := []string{p.plan.ParentDir}
 	for dir := p.plan.ParentDir; ; dir = filepath.Dir(dir) {
@@ -80,7 +86,7 @@ func (p *Placement) checkAccess() error {
 		}
 	}
 	for _, name := range names {
-		// With the two in different mounts, the ancestor is not in sight.
+		// If the two cgroups are in different mounts, the ancestor has no path.
 		if err := unix.Faccessat(unix.AT_FDCWD, name, unix.W_OK, unix.AT_EACCESS); err != nil && !errors.Is(err, unix.ENOENT) {
 			return &fs.PathError{Op: "write", Path: name, Err: err}
 		}
@@ -111,11 +117,11 @@ func (p Placement) Create() (*Scope, error) {
 	if err := s.create(); err != nil {
 		if s.Root != nil {
 			_ = s.Remove(context.Background())
-		} else if s.vacated {
-			p.reoccupyParent()
+		} else if s.leftParent {
+			p.returnToParent()
 		}
 		_ = s.Close()
-		return nil, insist(err, p.plan.Demand)
+		return nil, forbidWaiver(err, p.plan.Required)
 	}
 	return s, nil
 }
@@ -127,8 +133,8 @@ func (s *Scope) create() error {
 		return p.unwritable(err)
 	}
 	defer func() { _ = parent.Close() }()
-	moving.Lock()
-	defer moving.Unlock()
+	parentMutex.Lock()
+	defer parentMutex.Unlock()
 	if err := s.prepareParent(parent); err != nil {
 		return err
 	}
@@ -136,12 +142,12 @@ func (s *Scope) create() error {
 	case errors.Is(err, unix.EEXIST):
 		return nameInUse(p.Unit)
 	case errors.Is(err, unix.EAGAIN):
-		return refuse("cannot make a cgroup in "+parent.path+": there are too many, or they go too deep",
+		return fault.New(report.CodeUnavailable, fault.None, "cannot make a cgroup in "+parent.path+": there are too many, or they go too deep",
 			`run "cgrun gc", or raise cgroup.max.descendants or cgroup.max.depth`)
 	case errors.Is(err, fs.ErrPermission), errors.Is(err, unix.EROFS):
 		return p.unwritable(err)
 	case err != nil:
 		return err
 	}
-	return s.furnish(false)
+	return s.createChildren(false)
 }

@@ -8,6 +8,7 @@ import (
 	"syscall"
 	"testing"
 
+	"github.com/cgrun/cgrun/internal/fault"
 	"github.com/cgrun/cgrun/internal/must"
 	"github.com/cgrun/cgrun/internal/testhost"
 )
@@ -40,12 +41,12 @@ func TestOptionsThatWouldDoNothingAreRefused(t *testing.T) {
 	testhost.Need(t, testhost.Cgroup)
 	parent := testhost.NewCgroup(t)
 	for word, o := range map[string]Options{
-		"--slice":            {Parent: parent, Slice: "ci"},
-		"--slice-inherit":    {Parent: parent, SliceInherit: true},
-		"IPAddressDeny":      {Parent: parent, Properties: []string{"IPAddressDeny=any"}},
-		"--cgroup-parent":    {Parent: parent, Backend: Systemd},
-		"not a cgroup v2":    {Parent: t.TempDir()},
-		"no dmem controller": {Parent: parent, Limits: options(t, `{"unified":{"dmem.max":"drm/0 1"}}`).Limits},
+		fault.Slice.String():        {Parent: parent, Slice: "ci"},
+		fault.SliceInherit.String(): {Parent: parent, SliceInherit: true},
+		"IPAddressDeny":             {Parent: parent, Properties: []string{"IPAddressDeny=any"}},
+		fault.CgroupParent.String(): {Parent: parent, Backend: Systemd},
+		"not a cgroup v2":           {Parent: t.TempDir()},
+		"no dmem controller":        {Parent: parent, Limits: options(t, `{"unified":{"dmem.max":"drm/0 1"}}`).Limits},
 	} {
 		_, err := Place(o)
 		wantRefusal(t, err, word)
@@ -99,9 +100,9 @@ func TestScopesNest(t *testing.T) {
 		payload = s.Payload.Dir().Name()
 	}
 	for word, o := range map[string]Options{
-		"outside the run": {Parent: own.Dir},
-		"--slice":         {Slice: "ci"},
-		"BindsTo":         {Properties: []string{"BindsTo=a.service"}},
+		"outside the run":    {Parent: own.Dir},
+		fault.Slice.String(): {Slice: "ci"},
+		"BindsTo":            {Properties: []string{"BindsTo=a.service"}},
 	} {
 		_, err := Place(o)
 		wantRefusal(t, err, word)
@@ -120,7 +121,7 @@ func TestUnwritablePayloadMayBeWaivedWithoutLimits(t *testing.T) {
 		t.Errorf("got %v", err)
 	}
 	_, err := Place(options(t, "--pids=5"))
-	wantRefusal(t, err, "--pids", "permission denied")
+	wantRefusal(t, err, fault.Pids.String(), "permission denied")
 }
 
 func TestCgroupIsFoundThroughAnyMount(t *testing.T) {
@@ -179,7 +180,7 @@ func TestOnlyProcessOfAParentMakesWayForLimits(t *testing.T) {
 
 	other := startIn(t, open(t, own.Dir), sleeper)
 	_, err = Place(o)
-	wantRefusal(t, err, "--pids", "holds other processes")
+	wantRefusal(t, err, fault.Pids.String(), "holds other processes")
 	must.Do(t, other.Process.Kill())
 	wantDeathBy(t, other, syscall.SIGKILL)
 

@@ -4,7 +4,7 @@
 // a cgroup v2 directory:
 //
 //	cgrun-<id>.scope    weights
-//	  supervisor/       whoever watches; no ceiling reaches it
+//	  supervisor/       the process that watches the command; no ceiling applies
 //	  payload/          ceilings and accounting
 //	    main/ ...       the command's processes; nested scopes
 //
@@ -21,7 +21,9 @@
 //
 //   - Cgroups are reached through descriptors, and processes through pidfds or
 //     cgroup.kill, so a reused name or number is never mistaken for the run's.
-//   - A limit that the host would ignore is refused, with the remedy.
+//   - A limit that the host would ignore is refused, with the remedy. A refusal
+//     wraps a *report.Error, whose Field is a path within a runner.Spec: there,
+//     these Options are the field Scope.
 //   - A scope made from inside another goes under that one's payload.
 //   - No controller is enabled in a cgroup that holds processes, but for the
 //     root of the hierarchy, where the kernel allows it.

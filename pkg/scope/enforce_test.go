@@ -7,6 +7,7 @@ import (
 	"syscall"
 	"testing"
 
+	"github.com/cgrun/cgrun/internal/fault"
 	"github.com/cgrun/cgrun/internal/must"
 	"github.com/cgrun/cgrun/internal/testhost"
 )
@@ -51,7 +52,7 @@ func TestCeilingsGoOnThePayloadAndWeightsOnTheScope(t *testing.T) {
 			t.Errorf("got %s, want %s", got, want)
 		}
 		must.Do(t, os.WriteFile(s.Payload.Dir().Name()+"/pids.max", []byte("10"), 0))
-		wantRefusal(t, s.Verify(), "--pids", `"10"`)
+		wantRefusal(t, s.Verify(), fault.Pids.String(), `"10"`)
 	})
 }
 
@@ -79,13 +80,13 @@ func TestCPUSetThatTheParentCannotGiveIsRefused(t *testing.T) {
 	s, err := place(t, o).Create()
 	must.Do(t, err)
 	defer func() { _ = s.Close() }()
-	wantRefusal(t, s.Verify(), "--cpuset", "effective")
+	wantRefusal(t, s.Verify(), fault.CPUSet.String(), "effective")
 }
 
 func TestUndelegatedControllerIsRefusedWithTheDropIn(t *testing.T) {
 	testhost.Need(t, testhost.Controllers, testhost.Systemd, testhost.User, testhost.VM)
 	_, err := Place(options(t, "--cpuset=0"))
-	wantRefusal(t, err, "--cpuset", "your user manager has no cpuset controller", "user@.service.d/cgrun-delegate.conf")
+	wantRefusal(t, err, fault.CPUSet.String(), "your user manager has no cpuset controller", "user@.service.d/cgrun-delegate.conf")
 }
 
 func TestLimitThatTheKernelRejectsLeavesNoUnit(t *testing.T) {

@@ -17,7 +17,7 @@ type state struct{ populated, frozen, removed bool }
 
 func (c *Cgroup) state() (state, error) {
 	text, err := c.readEvents()
-	// ENOENT alone proves nothing: the root cgroup never had the file.
+	// ENOENT alone does not prove removal, since the root cgroup lacks the file.
 	if errors.Is(err, unix.ENODEV) || errors.Is(err, unix.ENOENT) && c.removed() {
 		return state{removed: true}, nil
 	}
@@ -72,7 +72,8 @@ const (
 // await waits for a state by notification, and also rereads it: often while a
 // notification may be held back, and seldom afterwards.
 func (c *Cgroup) await(ctx context.Context, what string, reached func(state) bool) error {
-	// Most changes take microseconds, and Go's timers no less than a millisecond.
+	// Most changes take microseconds, but Go's timers take at least a millisecond,
+	// so begin with a few short sleeps.
 	for pause := 25 * time.Microsecond; pause < time.Millisecond && ctx.Err() == nil; pause *= 2 {
 		if now, err := c.state(); err != nil || reached(now) {
 			return err
@@ -122,7 +123,7 @@ func (c *Cgroup) Watch(ctx context.Context) <-chan struct{} {
 		if err == nil {
 			follow(ctx, events, tick)
 		}
-		// Out of descriptors, say: late ticks are better than none.
+		// If the file cannot be watched, as when descriptors run out, poll instead.
 		for ctx.Err() == nil {
 			tick()
 			time.Sleep(longestPause)

@@ -141,6 +141,9 @@ func wantRefusal(t *testing.T, err error, words ...string) {
 	if !ok || refusal.Remedy == "" || errors.Is(err, ErrUnavailable) {
 		t.Fatalf("got %v, want a final refusal with a remedy", err)
 	}
+	if refusal.Code == "" || strings.Contains(err.Error(), " --") {
+		t.Errorf("%#v has no code, or names a flag", refusal)
+	}
 	for _, word := range words {
 		if !strings.Contains(err.Error(), word) {
 			t.Errorf("%q lacks %q", err, word)

@@ -12,6 +12,8 @@ import (
 	specs "github.com/opencontainers/runtime-spec/specs-go"
 
 	"github.com/cgrun/cgrun/internal/config/textfile"
+	"github.com/cgrun/cgrun/internal/fault"
+	"github.com/cgrun/cgrun/pkg/report"
 )
 
 // OOMPolicy is what happens when the kernel kills a process for want of memory.
@@ -36,7 +38,7 @@ type Limits struct {
 	OOM    OOMPolicy
 }
 
-// Set applies one of cgrun's flags, without its dashes: memory, memory-high,
+// Set applies a limit that is given as text. Its name is memory, memory-high,
 // swap, cpus, cpuset, pids or oom. A value of "max" or "infinity" lifts a
 // ceiling, and memory and pids take percentages of the host's. Setting memory
 // also sets NoSwap.
@@ -44,6 +46,14 @@ type Limits struct {
 // Set, ReadResources and Options.SetProperty each overrule what came before,
 // and rewrite Resources in terms of Unified.
 func (l *Limits) Set(name, value string) error {
+	file := map[string]string{
+		"memory": memoryMax, "memory-high": memoryHigh, "swap": swapMax,
+		"cpus": cpuMax, "cpuset": cpusetCPUs, "pids": pidsMax, "oom": oomGroup,
+	}[name]
+	return fault.Tag(report.CodeInvalid, setting{File: file}.requirement().Field, l.set(name, value))
+}
+
+func (l *Limits) set(name, value string) error {
 	if value == "" {
 		return errors.New("the value is empty")
 	}
@@ -75,7 +85,7 @@ func (l *Limits) Set(name, value string) error {
 func (l *Limits) setOOM(value string) error {
 	policy := OOMPolicy(value)
 	if policy != "" && policy != OOMKill && policy != OOMContinue {
-		return fmt.Errorf("%q is not an OOM policy: want kill or continue", value)
+		return fault.Invalid(fault.OOM, "%q is not an OOM policy: want kill or continue", value)
 	}
 	l.OOM = policy
 	return nil
@@ -87,6 +97,10 @@ const maxResources = 1 << 20
 // ReadResources applies an OCI LinuxResources document of at most 1 MiB. An
 // unknown field is an error, since it would be a limit that is not enforced.
 func (l *Limits) ReadResources(r io.Reader) error {
+	return fault.Tag(report.CodeInvalid, fault.Resources, l.readResources(r))
+}
+
+func (l *Limits) readResources(r io.Reader) error {
 	text, err := io.ReadAll(io.LimitReader(r, maxResources+1))
 	if err != nil {
 		return err
@@ -99,7 +113,7 @@ func (l *Limits) ReadResources(r io.Reader) error {
 	decoder.DisallowUnknownFields()
 	var resources specs.LinuxResources
 	if err := decoder.Decode(&resources); err != nil {
-		return fmt.Errorf("not an OCI LinuxResources document: %w", placeError(text, err))
+		return fmt.Errorf("not an OCI LinuxResources document: %w", withLineNumber(text, err))
 	}
 	if _, err := decoder.Token(); !errors.Is(err, io.EOF) {
 		return errors.New("not an OCI LinuxResources document: there is more after its end")
@@ -111,8 +125,8 @@ func (l *Limits) ReadResources(r io.Reader) error {
 	return nil
 }
 
-// placeError says where in text the decoder gave up.
-func placeError(text []byte, err error) error {
+// withLineNumber adds to a JSON error the line of text at which it arose.
+func withLineNumber(text []byte, err error) error {
 	offset := int64(len(text))
 	if bad, ok := errors.AsType[*json.SyntaxError](err); ok {
 		offset = bad.Offset - 1
@@ -126,7 +140,8 @@ func placeError(text []byte, err error) error {
 	return fmt.Errorf("line %d: %w", textfile.Line(text, max(int(offset), 0)), err)
 }
 
-// edit changes a copy, so that a failure, and other copies of l, are unaffected.
+// edit applies a change to a copy of the values. So a change that fails leaves l
+// as it was, and other copies of l never see a change.
 func (l *Limits) edit(change func(values) error) error {
 	v := values{}
 	if err := v.addResources(l.Resources); err != nil {

@@ -113,7 +113,7 @@ var badArguments = map[string]string{
 	"MemoryMax": "NAME=VALUE", "CPUQuota=1.5": "percentage", "CPUWeight=0": "weight", "IOWeight=10001": "weight",
 	"IOReadBandwidthMax=1M": "path and an amount", "IOReadBandwidthMax=/proc 1M": "block device", "IOReadIOPSMax=/nowhere 5": "/nowhere",
 	"Delegate=no": "Delegate would break containment", "KillMode=none": "KillMode would break containment",
-	"memorymax=1G": "did you mean MemoryMax", "PrivateTmp=yes": `"PrivateTmp"`, "User=bob": "use --uid",
+	"memorymax=1G": "did you mean MemoryMax", "PrivateTmp=yes": `"PrivateTmp"`, "User=bob": "use Spec.User",
 	"TimeoutStopSec=infinity": "for ever", "RuntimeMaxSec=soon": `"soon"`, "KillSignal=SIGNOPE": "SIGNOPE",
 	"IPAddressDeny=example.org": "example.org", "DeviceAllow=/etc/passwd r": "/etc/passwd", "DevicePolicy=open": `"open"`,
 	"BindsTo=db": `"db"`, "CollectMode=inactive": "always collected", "SendSIGHUP=maybe": `"maybe"`,
@@ -194,7 +194,7 @@ func TestReadBackAllowsOnlyRounding(t *testing.T) {
 		{ioMax, "8:0 wbps=8", "8:16 wbps=8", false},
 		{ioWeight, "default 20", "default 100", false},
 	} {
-		if held := (setting{File: c.file, Value: c.want}).heldBy(c.got); held != c.held {
+		if held := (setting{File: c.file, Value: c.want}).enforcedBy(c.got); held != c.held {
 			t.Errorf("%s set to %q and reading %q: held is %v", c.file, c.want, c.got, held)
 		}
 	}

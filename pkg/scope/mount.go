@@ -47,7 +47,7 @@ func locate() (location, error) {
 	}
 	var readOnly *location
 	for _, m := range mounts {
-		m = m.anchored(own)
+		m = m.withResolvedRoot(own)
 		dir, ok := m.directory(own)
 		var stat unix.Statfs_t
 		// A mount that is listed may lie under a later one.
@@ -67,10 +67,11 @@ func locate() (location, error) {
 	return *readOnly, nil
 }
 
-// anchored handles a mount made outside the caller's cgroup namespace. Its
-// root reads "/../..", which gives the depth of the namespace's root but not
-// its name; that is the directory under which own lists the caller.
-func (m mount) anchored(own string) mount {
+// withResolvedRoot corrects a mount that was made outside the caller's cgroup
+// namespace. Such a mount's root reads like "/../..", which says how deep the
+// namespace's root lies but not what it is called. So try each directory at that
+// depth, and take the one under which the cgroup own lists this process.
+func (m mount) withResolvedRoot(own string) mount {
 	depth := strings.Count(m.Root, "/")
 	if m.Root != strings.Repeat("/..", depth) {
 		return m

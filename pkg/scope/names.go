@@ -91,7 +91,3 @@ func hasUnitType(name string) bool {
 	}
 	return false
 }
-
-func nameInUse(unit string) error {
-	return refuse("the unit name "+unit+" is in use", `choose another --unit, or see its holder with "cgrun list --foreign"`)
-}

@@ -10,22 +10,25 @@ import (
 	"sync"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/cgrun/cgrun/internal/fault"
 )
 
 // callerLeaf is where a parent's only process moves, so that the parent may
 // hand out controllers.
 const callerLeaf = "cgrun-caller"
 
-// moving keeps one goroutine from moving the process back to the parent while
+// parentMutex keeps one goroutine from moving the process back to the parent while
 // another counts on the parent's controllers.
-var moving sync.Mutex
+var parentMutex sync.Mutex
 
-// survey is what a parent lacks to serve the limits.
-type survey struct {
-	// needed and wanted are controllers to enable: for limits, for accounting.
+// parentChanges is what must change in a parent before it can serve the limits.
+type parentChanges struct {
+	// needed are the controllers to enable for limits, and wanted are those to
+	// enable for accounting.
 	needed, wanted []string
-	// vacate says that the caller must first move out.
-	vacate bool
+	// leave says that the caller must first move out of the parent.
+	leave bool
 }
 
 // outerLevels counts the scopes and payloads of outer runs that lie directly
@@ -38,25 +41,26 @@ func (p *Placement) outerLevels() int {
 	return max(2*payloads-1, 0)
 }
 
-func (p *Placement) surveyParent(parent *Cgroup) (survey, error) {
+// inspectParent works out what prepareParent must do, and changes nothing.
+func (p *Placement) inspectParent(parent *Cgroup) (parentChanges, error) {
 	available, err := parent.controllers(controllersFile)
 	if err != nil {
-		return survey{}, err
+		return parentChanges{}, err
 	}
 	offered := available
 	if levels := p.outerLevels(); levels > 0 {
 		if offered, err = parent.controllers(strings.Repeat("../", levels) + controllersFile); err != nil {
-			return survey{}, err
+			return parentChanges{}, err
 		}
 	}
 	if err := p.checkControllers(offered); err != nil || len(offered) == 0 {
-		return survey{}, err
+		return parentChanges{}, err
 	}
 	enabled, err := parent.controllers(subtreeFile)
 	if err != nil {
-		return survey{}, err
+		return parentChanges{}, err
 	}
-	found := survey{
+	found := parentChanges{
 		needed: without(neededControllers(p.plan.Settings), enabled),
 		wanted: without(accountingControllers(available), enabled),
 	}
@@ -67,29 +71,30 @@ func (p *Placement) surveyParent(parent *Cgroup) (survey, error) {
 	if err != nil || len(members) == 0 {
 		return found, err
 	}
-	// The kernel exempts the root of the hierarchy, which alone has no type.
+	// A cgroup with processes cannot hand out controllers, unless it is the root of
+	// the hierarchy. The root is the only cgroup that has no cgroup.type file.
 	if _, err := parent.read("cgroup.type"); len(found.needed) == 0 || errors.Is(err, unix.ENOENT) {
-		return survey{needed: found.needed}, nil
+		return parentChanges{needed: found.needed}, nil
 	}
-	if found.vacate = slices.Equal(members, []int{os.Getpid()}); !found.vacate {
-		return survey{}, refuse(
-			fmt.Sprintf("cannot enforce %s: cgroup %s holds other processes, so it cannot hand out the %s controller",
-				demandOn(p.plan.Settings, found.needed[0]), parent.path, found.needed[0]),
-			"make cgrun its only process (exec it), or give a --cgroup-parent that holds none")
+	if found.leave = slices.Equal(members, []int{os.Getpid()}); !found.leave {
+		return parentChanges{}, firstRequirementOn(p.plan.Settings, found.needed[0]).cannotEnforce(
+			fmt.Sprintf("cgroup %s holds other processes, so it cannot hand out the %s controller", parent.path, found.needed[0]),
+			"make cgrun its only process (exec it), or give a "+fault.CgroupParent.String()+" that holds none")
 	}
 	return found, nil
 }
 
+// prepareParent has the parent hand out the controllers that the scope needs.
 func (s *Scope) prepareParent(parent *Cgroup) error {
 	p := &s.placement
-	found, err := p.surveyParent(parent)
+	found, err := p.inspectParent(parent)
 	if err != nil {
 		return err
 	}
-	s.vacated = p.hasVacated()
-	if found.vacate {
-		s.vacated = true
-		if err := vacate(parent); err != nil {
+	s.leftParent = p.hasLeftParent()
+	if found.leave {
+		s.leftParent = true
+		if err := leaveParent(parent); err != nil {
 			return err
 		}
 	}
@@ -101,13 +106,13 @@ func (s *Scope) prepareParent(parent *Cgroup) error {
 	return parent.enable(found.needed, found.wanted)
 }
 
-func (p *Placement) hasVacated() bool {
+func (p *Placement) hasLeftParent() bool {
 	return p.plan.Caller.Dir == filepath.Join(p.plan.ParentDir, callerLeaf)
 }
 
-// mayVacate reports whether a limit, of this scope or of one beside it, would
+// mayLeaveParent reports whether a limit, of this scope or of one beside it, would
 // have the caller move out of the parent.
-func (p *Placement) mayVacate(parent *Cgroup) bool {
+func (p *Placement) mayLeaveParent(parent *Cgroup) bool {
 	if p.plan.Caller.Dir != p.plan.ParentDir || parent.text(controllersFile) == "" {
 		return false
 	}
@@ -115,7 +120,8 @@ func (p *Placement) mayVacate(parent *Cgroup) bool {
 	return slices.Equal(members, []int{os.Getpid()})
 }
 
-func vacate(parent *Cgroup) error {
+// leaveParent moves the calling process into a leaf below the parent.
+func leaveParent(parent *Cgroup) error {
 	leaf, err := parent.makeChild(callerLeaf)
 	if errors.Is(err, unix.EEXIST) {
 		leaf, err = parent.Child(callerLeaf)
@@ -126,11 +132,11 @@ func vacate(parent *Cgroup) error {
 	return errors.Join(leaf.Enter(), leaf.Close())
 }
 
-// reoccupyParent undoes vacate once the caller is all that is left, so that
+// returnToParent undoes leaveParent once the caller is all that is left, so that
 // the parent can take processes again. Until then the leaf is harmless.
-func (p *Placement) reoccupyParent() {
-	moving.Lock()
-	defer moving.Unlock()
+func (p *Placement) returnToParent() {
+	parentMutex.Lock()
+	defer parentMutex.Unlock()
 	parent, err := openCgroup(p.plan.ParentDir, p.plan.ParentPath)
 	if err != nil {
 		return

@@ -2,15 +2,15 @@ package scope
 
 import (
 	"cmp"
-	"errors"
-	"fmt"
 	"os"
 	"path/filepath"
 	"strings"
 	"time"
 
+	"github.com/cgrun/cgrun/internal/fault"
 	"github.com/cgrun/cgrun/internal/manager"
 	"github.com/cgrun/cgrun/internal/wire"
+	"github.com/cgrun/cgrun/pkg/report"
 )
 
 // Backend is who makes a scope.
@@ -22,8 +22,8 @@ const (
 	Auto Backend = ""
 	// Systemd asks a service manager for a transient, delegated scope unit.
 	Systemd Backend = "systemd"
-	// Direct makes the cgroups under a writable cgroup v2 directory. Flags and
-	// reports call it by its value.
+	// Direct makes the cgroups under a writable cgroup v2 directory. Messages
+	// and reports call it the "cgroup" back end.
 	Direct Backend = "cgroup"
 )
 
@@ -84,16 +84,19 @@ type Placement struct {
 	plan plan
 }
 
+// plan is the part of a Placement that only this package reads.
 type plan struct {
 	Caller   location
 	Settings []setting
-	// Demand names something that a run without a scope would ignore.
-	Demand string
+	// Required is an option that a run without a scope would ignore, if any is set.
+	Required requirement
 
-	// The Direct back end's parent, and the payload that it is nested in.
+	// ParentDir and ParentPath name the parent cgroup on the Direct back end.
+	// Enclosing is the directory of the payload that the caller is in, if any.
 	ParentDir, ParentPath, Enclosing string
 
-	// The Systemd back end's. Mark tells the unit from any other of its name.
+	// The remaining fields are for the Systemd back end. Mark is a random text in
+	// the unit's Documentation, which tells it from any other unit of its name.
 	Mark                       string
 	Socket, Description, Slice string
 	User, SendSIGHUP           bool
@@ -102,7 +105,8 @@ type plan struct {
 }
 
 // Place decides where a scope goes and refuses what cannot work. It changes
-// nothing. A refusal wraps a *report.Error, and may wrap ErrUnavailable.
+// nothing. A refusal wraps a *report.Error, and may wrap ErrUnavailable. Options
+// that no host could accept are refused first, before the host is looked at.
 func Place(o Options) (Placement, error) {
 	if err := o.check(); err != nil {
 		return Placement{}, err
@@ -110,20 +114,26 @@ func Place(o Options) (Placement, error) {
 	var p Placement
 	var err error
 	if p.Unit, err = o.scopeName(); err != nil {
-		return Placement{}, err
+		return Placement{}, fault.Tag(report.CodeInvalid, fault.Unit, err)
 	}
 	if p.plan.Settings, err = o.Limits.settings(); err != nil {
-		return Placement{}, err
+		return Placement{}, fault.Tag(report.CodeInvalid, fault.Resources, err)
 	}
 	if p.plan.Properties, err = o.unitProperties(); err != nil {
-		return Placement{}, err
+		return Placement{}, fault.Tag(report.CodeInvalid, fault.Properties, err)
 	}
-	p.plan.Demand = cmp.Or(demand(p.plan.Settings), p.unitDemand(o))
+	if _, err := o.sliceName("/", false); err != nil {
+		return Placement{}, fault.Tag(report.CodeInvalid, fault.Slice, err)
+	}
+	p.plan.Required = cmp.Or(firstRequirement(p.plan.Settings), p.unitRequirement(o))
+	if option := p.unitRequirement(Options{Slice: o.Slice}); option.Label != "" && o.Backend == Direct {
+		return Placement{}, option.needsUnit(report.CodeInvalid)
+	}
 	if o.Parent != "" {
-		p.plan.Demand = cmp.Or(p.plan.Demand, "--cgroup-parent")
+		p.plan.Required = cmp.Or(p.plan.Required, requirementOf(fault.CgroupParent))
 	}
 	if err := p.choose(o); err != nil {
-		return Placement{}, insist(err, p.plan.Demand)
+		return Placement{}, forbidWaiver(err, p.plan.Required)
 	}
 	return p, nil
 }
@@ -131,31 +141,33 @@ func Place(o Options) (Placement, error) {
 func (o Options) check() error {
 	switch {
 	case o.Backend != Auto && o.Backend != Systemd && o.Backend != Direct:
-		return fmt.Errorf("unknown back end %q: want systemd or cgroup", o.Backend)
+		return fault.Invalid(fault.Backend, "unknown back end %q: want systemd or cgroup", o.Backend)
 	case o.Manager != "" && o.Manager != User && o.Manager != System:
-		return fmt.Errorf("unknown manager %q: want user or system", o.Manager)
+		return fault.Invalid(fault.Manager, "unknown manager %q: want user or system", o.Manager)
 	case o.Backend == Systemd && o.Parent != "":
-		return refuse("--cgroup-parent does nothing on the systemd back end", "use --slice, or --backend cgroup")
+		return fault.New(report.CodeInvalid, fault.CgroupParent, fault.CgroupParent.String()+" does nothing on the systemd back end",
+			"use "+fault.Slice.String()+", or "+fault.Backend.Is(string(Direct)))
 	case o.RuntimeMax < 0 || o.StopTimeout < 0:
-		return errors.New("a unit's timeouts cannot be negative")
+		return fault.Invalid(fault.None, "a unit's timeouts cannot be negative")
 	}
 	return nil
 }
 
-// unitDemand names an option that only systemd can carry out, if any is set.
-func (p *Placement) unitDemand(o Options) string {
+// unitRequirement returns an option that only systemd can carry out, if any is set.
+func (p *Placement) unitRequirement(o Options) requirement {
 	switch {
 	case o.Slice != "":
-		return "--slice"
+		return requirementOf(fault.Slice)
 	case o.SliceInherit && !p.Nested:
-		return "--slice-inherit"
+		return requirementOf(fault.SliceInherit)
 	case len(p.plan.Properties) > 0:
 		name, _, _ := strings.Cut(p.plan.Properties[0], "=")
-		return name
+		return requirement{name, fault.Properties}
 	}
-	return ""
+	return requirement{}
 }
 
+// choose picks the back end, and completes the placement for it.
 func (p *Placement) choose(o Options) (err error) {
 	if p.plan.Caller, err = locate(); err != nil {
 		return err
@@ -167,13 +179,12 @@ func (p *Placement) choose(o Options) (err error) {
 		return p.placeUnit(o)
 	}
 	p.Backend = Direct
-	switch option := p.unitDemand(o); {
-	case option != "" && p.Nested:
-		return refuse("cannot apply "+option+": a run inside another run stays under its payload and has no unit",
+	switch option := p.unitRequirement(o); {
+	case option.Label != "" && p.Nested:
+		return fault.New(report.CodeCannotEnforce, option.Field, "cannot apply "+option.Label+": a run inside another run stays under its payload and has no unit",
 			"give it to the outer run")
-	case option != "":
-		return refuse("cannot apply "+option+": the cgroup back end makes no systemd unit",
-			"drop it, or use the systemd back end")
+	case option.Label != "":
+		return option.needsUnit(report.CodeCannotEnforce)
 	}
 	return p.placeDirectly(o.Parent)
 }

@@ -9,9 +9,10 @@ import (
 // Prime makes the Enrol that follows soon, in any process, quicker. It changes
 // nothing, may block for some 20 ms, and does nothing on the Direct back end.
 //
-// The first migration after a quiet spell waits for an RCU grace period, and
-// those just after it do not. Asking to move one thread into another domain
-// starts that wait, and is then always refused.
+// When no process has changed cgroup for a while, the next move waits for an RCU
+// grace period, and moves that follow it closely do not. Prime takes that wait
+// early, by asking to move one thread into another domain cgroup. The kernel
+// waits first and then always refuses.
 func (p Placement) Prime() {
 	if p.Backend != Systemd {
 		return

@@ -11,6 +11,8 @@ import (
 	"github.com/agnivade/levenshtein"
 
 	"github.com/cgrun/cgrun/internal/config/units"
+	"github.com/cgrun/cgrun/internal/fault"
+	"github.com/cgrun/cgrun/pkg/report"
 )
 
 // Stopping is what a property says of how a run ends. That is for the caller
@@ -36,16 +38,17 @@ const (
 	dependencyProperties = "BindsTo After PartOf"
 )
 
+// among reports whether name is one of the words in names.
 func among(names, name string) bool { return slices.Contains(strings.Fields(names), name) }
 
-// SetProperty applies one NAME=VALUE assignment in the spelling of
-// "systemd-run -p". The last wins, lists add up, and an empty value resets.
+// SetProperty applies one NAME=VALUE assignment in the spelling of systemd's
+// unit files. The last wins, lists add up, and an empty value resets.
 // A property that would break containment, or is unknown, is refused by name.
 func (o *Options) SetProperty(assignment string) (stopping Stopping, err error) {
 	name, value, ok := strings.Cut(assignment, "=")
 	switch {
 	case !ok:
-		return Stopping{}, fmt.Errorf("%q is not a property: want NAME=VALUE", assignment)
+		return Stopping{}, fault.Invalid(fault.Properties, "%q is not a property: want NAME=VALUE", assignment)
 	case among(limitProperties, name):
 		err = o.Limits.edit(func(v values) error { return o.Limits.setProperty(v, name, strings.TrimSpace(value)) })
 	case among(accountingProperties, name):
@@ -61,7 +64,7 @@ func (o *Options) SetProperty(assignment string) (stopping Stopping, err error) 
 		return Stopping{}, refuseProperty(name)
 	}
 	if err != nil {
-		return Stopping{}, fmt.Errorf("%s: %w", name, err)
+		return Stopping{}, fault.Invalid(fault.Properties, "%s: %w", name, err)
 	}
 	return stopping, nil
 }
@@ -179,10 +182,11 @@ func parseBool(text string) (bool, error) {
 
 func refuseProperty(name string) error {
 	if among("Delegate DelegateSubgroup DelegateControllers DisableControllers KillMode SendSIGKILL FinalKillSignal PIDs PIDFDs Controller", name) {
-		return refuse("the property "+name+" would break containment", "drop it: cgrun delegates the scope and ends all of it")
+		return fault.New(report.CodeInvalid, fault.Properties, "the property "+name+" would break containment", "drop it: cgrun delegates the scope and ends all of it")
 	}
 	instead := map[string]string{
-		"User": "--uid", "Group": "--gid", "Nice": "--nice", "WorkingDirectory": "--working-directory", "Environment": "--setenv",
+		"User": fault.User.String(), "Group": fault.Group.String(), "Nice": fault.Nice.String(),
+		"WorkingDirectory": fault.Dir.String(), "Environment": fault.Env.String(),
 		"MemoryLimit": "MemoryMax", "CPUShares": "CPUWeight", "BlockIOWeight": "IOWeight", "CPUAffinity": "AllowedCPUs",
 	}[name]
 	remedy := "see docs/systemd-run.md for those that it does"
@@ -191,7 +195,7 @@ func refuseProperty(name string) error {
 	} else if nearest := nearestProperty(name); nearest != "" {
 		remedy = "did you mean " + nearest + "?"
 	}
-	return refuse(fmt.Sprintf("cgrun does not know the property %.80q", name), remedy)
+	return fault.New(report.CodeInvalid, fault.Properties, fmt.Sprintf("cgrun does not know the property %.80q", name), remedy)
 }
 
 func nearestProperty(name string) (nearest string) {

@@ -19,14 +19,14 @@ func (s setting) verify(holder *Cgroup) error {
 		file += ".effective"
 	}
 	got, err := holder.read(file)
-	if err == nil && !s.heldBy(got) {
+	if err == nil && !s.enforcedBy(got) {
 		err = fmt.Errorf("%s reads %q, not %q", file, got, s.Value)
 	}
 	return err
 }
 
-// heldBy reports whether the text that was read back enforces the setting.
-func (s setting) heldBy(got string) bool {
+// enforcedBy reports whether the text that was read back enforces the setting.
+func (s setting) enforcedBy(got string) bool {
 	switch {
 	case got == s.Value:
 		return true
@@ -38,9 +38,9 @@ func (s setting) heldBy(got string) bool {
 			return !found
 		})
 	case countsBytes(s.File):
-		return bytesOf(got)/s.granule() == bytesOf(s.Value)/s.granule()
+		return bytesOf(got)/s.roundingUnit() == bytesOf(s.Value)/s.roundingUnit()
 	case perDevice(s.File):
-		return entriesHeld(s.Value, got)
+		return entriesEnforced(s.Value, got)
 	}
 	return false
 }
@@ -55,8 +55,8 @@ func bytesOf(text string) int64 {
 	return math.MinInt64
 }
 
-// granule is the size that the kernel rounds the file's value down to.
-func (s setting) granule() int64 {
+// roundingUnit is the size that the kernel rounds the file's value down to.
+func (s setting) roundingUnit() int64 {
 	if rest, ok := strings.CutPrefix(s.File, "hugetlb."); ok {
 		pageSize, _, _ := strings.Cut(rest, ".")
 		if size, _ := units.ParseSize(pageSize); size > 0 {
@@ -66,9 +66,9 @@ func (s setting) granule() int64 {
 	return int64(os.Getpagesize())
 }
 
-// entriesHeld compares per-device files. The kernel fills in the keys that
+// entriesEnforced compares per-device files. The kernel fills in the keys that
 // were not given, and omits a device that has no limit.
-func entriesHeld(want, got string) bool {
+func entriesEnforced(want, got string) bool {
 	held := make(map[string][]string)
 	for line := range strings.SplitSeq(got, "\n") {
 		device, fields, _ := strings.Cut(line, " ")

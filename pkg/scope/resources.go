@@ -11,13 +11,16 @@ import (
 	"strings"
 
 	specs "github.com/opencontainers/runtime-spec/specs-go"
+
+	"github.com/cgrun/cgrun/internal/fault"
+	"github.com/cgrun/cgrun/pkg/report"
 )
 
 // addResources converts an OCI document, but for its device rules, to cgroup
 // v2's terms as runc does, and refuses what runc would drop.
 func (v values) addResources(r specs.LinuxResources) error {
 	if field := legacyField(r); field != "" {
-		return refuse("resources: "+field+" has no counterpart in cgroup v2", "remove it")
+		return fault.New(report.CodeCannotEnforce, fault.Resources, "resources: "+field+" has no counterpart in cgroup v2", "remove it")
 	}
 	unified := values{}
 	for _, limit := range r.HugepageLimits {
@@ -75,8 +78,8 @@ func legacyField(r specs.LinuxResources) string {
 	return ""
 }
 
-// valueOf is zero for a field that is not set, which is what zero means in
-// most of a document.
+// valueOf returns an optional field's value, or zero if it is not set. In most
+// fields of an OCI document, zero also means "not set".
 func valueOf[T comparable](field *T) T { return *cmp.Or(field, new(T)) }
 
 func (v values) addMemory(memory *specs.LinuxMemory) error {

@@ -19,10 +19,10 @@ const (
 
 // Scope is the tree of cgroups of one run.
 type Scope struct {
-	// Root holds the other two, and the weights.
+	// Root is the parent of Supervisor and Payload. It has the weights.
 	Root *Cgroup
-	// Supervisor is the leaf for whoever watches the payload. No ceiling
-	// applies to it.
+	// Supervisor is the leaf for the process that watches the payload. No
+	// ceiling applies to it.
 	Supervisor *Cgroup
 	// Payload has the ceilings and the accounting. Its processes are in the
 	// leaves that NewLeaf makes.
@@ -31,13 +31,13 @@ type Scope struct {
 	InvocationID string
 
 	placement Placement
-	// vacated says that Create moved this process out of the parent.
-	vacated bool
+	// leftParent says that Create moved this process out of the parent.
+	leftParent bool
 }
 
-// furnish makes the rest of the tree under Root and writes the limits. With
-// enter, the caller is in Root, and moves to Supervisor.
-func (s *Scope) furnish(enter bool) (err error) {
+// createChildren makes the rest of the tree under Root and writes the limits. If
+// the caller is in Root, it must pass enter, which moves it to Supervisor.
+func (s *Scope) createChildren(enter bool) (err error) {
 	if err := s.Root.pin(); errors.Is(err, unix.ENOENT) && !s.Root.removed() {
 		return unavailable("this kernel has no cgroup.kill", "use Linux 5.14 or later")
 	} else if err != nil {
@@ -101,8 +101,8 @@ func (s *Scope) Remove(ctx context.Context) error {
 		return s.removeUnit(ctx)
 	}
 	err := s.Root.Remove()
-	if s.vacated {
-		s.placement.reoccupyParent()
+	if s.leftParent {
+		s.placement.returnToParent()
 	}
 	return err
 }

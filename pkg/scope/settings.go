@@ -6,6 +6,9 @@ import (
 	"strings"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/cgrun/cgrun/internal/fault"
+	"github.com/cgrun/cgrun/pkg/report"
 )
 
 const (
@@ -34,7 +37,7 @@ const (
 // setting is the value of one cgroup file, with a line for each device.
 type setting struct {
 	File, Value string
-	// Default marks one that nobody asked for, which a host may lack.
+	// Default marks a setting that nobody asked for, so a host may lack its file.
 	Default bool
 }
 
@@ -43,8 +46,8 @@ func (s setting) controller() string {
 	return controller
 }
 
-// required reports whether a host that lacks the file would fail the request.
-// No ceiling is what such a host gives anyway.
+// required reports whether the run must be refused on a host that lacks the file.
+// A setting that lifts a ceiling is not required, since such a host has none.
 func (s setting) required() bool {
 	if s.protection() {
 		return s.Value != "0"
@@ -52,32 +55,44 @@ func (s setting) required() bool {
 	return !s.Default && s.Value != unlimited && !strings.HasPrefix(s.Value, unlimited+" ")
 }
 
-// onRoot reports whether the setting is a claim against other units, which
-// counts only among siblings.
+// onRoot reports whether the setting belongs on the scope's root. Weights and
+// protections do, because they count only against sibling cgroups.
 func (s setting) onRoot() bool {
 	return s.File == cpuWeight || s.File == cpuIdle || s.File == ioWeight || s.File == ioLatency || s.protection()
 }
 
-// protection reports whether the setting holds only if every level has it.
+// protection reports whether the setting protects memory from reclaim. That
+// holds only if every level of the tree has the setting.
 func (s setting) protection() bool { return s.File == memoryLow || s.File == memoryMin }
 
-// label names the setting as a user would have asked for it.
-func (s setting) label() string {
+// requirement names the setting as a user would have asked for it.
+func (s setting) requirement() requirement {
+	withProperty := func(field fault.Field, property string) requirement {
+		return requirement{field.String() + " (" + property + ")", field}
+	}
 	switch s.File {
 	case memoryMax:
-		return "--memory (MemoryMax)"
+		return withProperty(fault.Memory, "MemoryMax")
 	case memoryHigh:
-		return "--memory-high (MemoryHigh)"
+		return withProperty(fault.MemoryHigh, "MemoryHigh")
 	case swapMax:
-		return "--swap (MemorySwapMax)"
+		return withProperty(fault.Swap, "MemorySwapMax")
 	case oomGroup:
-		return "--oom (OOMPolicy)"
+		return withProperty(fault.OOM, "OOMPolicy")
 	case cpuMax:
-		return "--cpus (CPUQuota)"
+		return withProperty(fault.CPUs, "CPUQuota")
 	case cpusetCPUs:
-		return "--cpuset (AllowedCPUs)"
+		return withProperty(fault.CPUSet, "AllowedCPUs")
 	case pidsMax:
-		return "--pids (TasksMax)"
+		return withProperty(fault.Pids, "TasksMax")
+	}
+	return requirement{s.propertyName(), fault.Resources}
+}
+
+// propertyName names a setting that has no field of its own: by its systemd
+// property if it has one, and otherwise by its file.
+func (s setting) propertyName() string {
+	switch s.File {
 	case cpusetMems:
 		return "AllowedMemoryNodes"
 	case cpuWeight, cpuIdle:
@@ -96,17 +111,17 @@ func (s setting) label() string {
 	return s.File
 }
 
-// demand names the first setting that must hold, or is "".
-func demand(settings []setting) string { return demandOn(settings, "") }
+// firstRequirement returns the first setting that must hold, if there is one.
+func firstRequirement(settings []setting) requirement { return firstRequirementOn(settings, "") }
 
-// demandOn is demand among one controller's settings.
-func demandOn(settings []setting, controller string) string {
+// firstRequirementOn is like firstRequirement, among one controller's settings.
+func firstRequirementOn(settings []setting, controller string) requirement {
 	for _, s := range settings {
 		if s.required() && (controller == "" || controller == s.controller()) {
-			return s.label()
+			return s.requirement()
 		}
 	}
-	return ""
+	return requirement{}
 }
 
 // holders are the cgroups that must have a setting.
@@ -164,10 +179,11 @@ func (s setting) explain(err error) error {
 		if unix.Sysinfo(&host) == nil && host.Totalswap == 0 {
 			return nil
 		}
-		return refuse("cannot limit swap: this kernel does not account for it", "boot with swapaccount=1, or pass --swap max")
+		return fault.New(report.CodeCannotEnforce, fault.Swap, "cannot limit swap: this kernel does not account for it",
+			"boot with swapaccount=1, or pass "+fault.Swap.Is(unlimited))
 	case missing:
-		return refuse(fmt.Sprintf("cannot enforce %s: this kernel's %s controller has no %s", s.label(), s.controller(), s.File),
+		return s.requirement().cannotEnforce(fmt.Sprintf("this kernel's %s controller has no %s", s.controller(), s.File),
 			"drop the limit, or use a kernel that has it")
 	}
-	return refuse(fmt.Sprintf("cannot enforce %s: %v", s.label(), err), "choose a value that this host can give")
+	return s.requirement().cannotEnforce(err.Error(), "choose a value that this host can give")
 }

@@ -81,7 +81,8 @@ func (c *Cgroup) PIDs() ([]int, error) {
 	return slices.DeleteFunc(slices.Compact(pids), func(pid int) bool { return pid == 0 }), err
 }
 
-// members lists the cgroup's own processes, with 0 for those out of sight.
+// members lists the cgroup's own processes. One that is outside the caller's PID
+// namespace is listed as 0.
 func (c *Cgroup) members() ([]int, error) {
 	text, err := c.read(procsFile)
 	var pids []int
@@ -93,9 +94,9 @@ func (c *Cgroup) members() ([]int, error) {
 }
 
 // Signal sends the signals, in order, to those of pids that are in the cgroup
-// or below it, and returns the ones that it reached. A number is no authority:
-// each process is held by a pidfd before its membership is read. One failure
-// does not stop the rest; the first is returned.
+// or below it, and returns the ones that it reached. It opens a pidfd of each
+// process before it checks the membership, so a reused number is never signalled.
+// One failure does not stop the rest; the first is returned.
 func (c *Cgroup) Signal(pids []int, sigs ...syscall.Signal) (sent []int, err error) {
 	pids = slices.Compact(slices.Sorted(slices.Values(pids)))
 	note := func(failure error) {
@@ -104,13 +105,13 @@ func (c *Cgroup) Signal(pids []int, sigs ...syscall.Signal) (sent []int, err err
 		}
 	}
 	for batch := range slices.Chunk(pids, c.reserveDescriptors(len(pids))) {
-		held, failure := hold(batch)
+		held, failure := openPidfds(batch)
 		note(failure)
 		members, failure := c.PIDs()
 		note(failure)
 		for _, process := range held {
-			// A process that is still there to be signalled has had its
-			// number throughout, so the number in the list was its own.
+			// If the signal finds the process alive, it has kept its number since
+			// the pidfd was opened, so that number in the list meant this process.
 			if _, member := slices.BinarySearch(members, process.pid); member {
 				reached, failure := process.signal(sigs)
 				note(failure)
@@ -142,7 +143,7 @@ func (c *Cgroup) reserveDescriptors(n int) int {
 
 type heldProcess struct{ pid, fd int }
 
-func hold(pids []int) (held []heldProcess, failure error) {
+func openPidfds(pids []int) (held []heldProcess, failure error) {
 	for _, pid := range pids {
 		fd, err := unix.PidfdOpen(pid, 0)
 		switch {

@@ -18,7 +18,9 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/cgrun/cgrun/internal/fault"
 	"github.com/cgrun/cgrun/internal/manager"
+	"github.com/cgrun/cgrun/pkg/report"
 )
 
 const (
@@ -32,6 +34,7 @@ const (
 	maxDescription = 1024
 )
 
+// placeUnit completes a placement on the Systemd back end.
 func (p *Placement) placeUnit(o Options) (err error) {
 	uid := os.Geteuid()
 	plan := &p.plan
@@ -39,28 +42,30 @@ func (p *Placement) placeUnit(o Options) (err error) {
 	if plan.Socket, err = managerSocket(plan.User, uid); err != nil {
 		return err
 	}
-	// The manager's own scope has no unit file, so it would not call the name
-	// taken, but give that scope the run's properties and its timer.
+	// The manager's own scope has no unit file, so systemd would not report this
+	// name as taken. It would give that scope the run's properties and timer.
 	if p.Unit == "init.scope" {
 		return nameInUse(p.Unit)
 	}
 	if plan.Slice, err = o.sliceName(plan.Caller.Path, plan.User); err != nil {
-		return err
+		return fault.Tag(report.CodeInvalid, fault.Slice, err)
 	}
 	if len(o.Description) > maxDescription {
-		return fmt.Errorf("the description has %d bytes; the most is %d", len(o.Description), maxDescription)
+		return fault.Invalid(fault.Description, "the description has %d bytes; the most is %d", len(o.Description), maxDescription)
 	}
 	// D-Bus carries only UTF-8, and a program's name need not be.
 	plan.Description = strings.Map(func(r rune) rune { return max(r, ' ') }, cmp.Or(o.Description, "cgrun"))
 	plan.Mark = fmt.Sprintf("man:cgrun(1)#%016x", rand.Uint64())
 	plan.SendSIGHUP, plan.RuntimeMax, plan.StopTimeout = o.SendSIGHUP, o.RuntimeMax, o.StopTimeout
 	if name := firstFilter(plan.Properties); name != "" && plan.User {
-		return refuse(name+" does nothing under a user manager", "run as root (sudo cgrun --uid "+strconv.Itoa(uid)+"), or use --sandbox")
+		return fault.New(report.CodeCannotEnforce, fault.Properties, name+" does nothing under a user manager",
+			runAsRoot(uid)+", or use "+fault.Sandbox.String())
 	}
 	if len(neededControllers(plan.Settings)) == 0 {
 		return nil
 	}
-	// An early answer from the usual place. Enrol asks the scope itself.
+	// Refuse early if the manager's usual cgroup lacks a controller. Enrol checks
+	// again, in the scope itself.
 	return p.checkControllers(controllersOf(p.managerDirectory()))
 }
 
@@ -78,11 +83,12 @@ func (p *Placement) managerDirectory() string {
 // hint: sudo drops it, and su keeps the previous user's.
 func managerSocket(user bool, uid int) (string, error) {
 	if !manager.IsInit() {
-		return "", refuse("systemd is not this host's init", "use --backend cgroup")
+		return "", fault.New(report.CodeUnavailable, fault.Backend, "systemd is not this host's init", useDirect())
 	}
 	if !user && uid != 0 {
-		return "", refuse("--system needs root: nobody else can kill a scope of the system manager",
-			fmt.Sprintf("use --user, or sudo cgrun --uid %d", uid))
+		return "", fault.New(report.CodePermission, fault.Manager,
+			fault.Manager.Is(string(System))+" needs root: nobody else can kill a scope of the system manager",
+			"use "+fault.Manager.Is(string(User))+", or "+runAsRoot(uid))
 	}
 	runtimeDirs := []string{"/run"}
 	if user {
@@ -99,14 +105,20 @@ func managerSocket(user bool, uid int) (string, error) {
 	return "", noManager(user, "there is no "+socket)
 }
 
+// useDirect is the remedy of doing without systemd.
+func useDirect() string { return "use " + fault.Backend.Is(string(Direct)) }
+
+// runAsRoot is the remedy of having root run the command on a user's behalf.
+func runAsRoot(uid int) string { return "run with sudo and " + fault.User.Is(strconv.Itoa(uid)) }
+
 func noManager(user bool, detail string) error {
 	if !user {
-		return unavailable("cannot reach the system manager: "+detail, "use --backend cgroup")
+		return unavailable("cannot reach the system manager: "+detail, useDirect())
 	}
 	uid := strconv.Itoa(os.Geteuid())
-	instead := `use "sudo cgrun --uid ` + uid + `"`
+	instead := runAsRoot(os.Geteuid())
 	if uid == "0" {
-		instead = "drop --user"
+		instead = "drop " + fault.Manager.Is(string(User))
 	}
 	return unavailable("user "+uid+" has no systemd user manager running: "+detail,
 		`log in through pam_systemd, or run "sudo loginctl enable-linger `+uid+`", or `+instead)
@@ -125,7 +137,7 @@ func (p Placement) Enrol(ctx context.Context) (*Scope, error) {
 	s := &Scope{placement: p}
 	if err := s.enrol(ctx); err != nil {
 		_ = s.Close()
-		return nil, insist(err, p.plan.Demand)
+		return nil, forbidWaiver(err, p.plan.Required)
 	}
 	return s, nil
 }
@@ -137,7 +149,7 @@ func (s *Scope) enrol(ctx context.Context) error {
 		return err
 	}
 	var asked bool
-	var unfit error
+	var setUpErr error
 	var id []byte
 	err = p.talk(ctx, func(conn *manager.Conn) error {
 		if s.Root == nil {
@@ -147,18 +159,18 @@ func (s *Scope) enrol(ctx context.Context) error {
 				return err
 			}
 		}
-		// The manager answers while the tree is made.
+		// Ask now, so that the manager answers while the tree is being made.
 		invocation := conn.InvocationID(ctx)
 		if s.Root == nil {
-			if unfit = s.occupyUnit(); unfit != nil {
-				return unfit
+			if setUpErr = s.setUpUnit(); setUpErr != nil {
+				return setUpErr
 			}
 		}
 		return invocation.Result(ctx, &id)
 	})
 	switch {
-	case unfit != nil:
-		return unfit
+	case setUpErr != nil:
+		return setUpErr
 	case manager.Absent(err):
 		return noManager(p.plan.User, err.Error())
 	case err != nil:
@@ -168,8 +180,9 @@ func (s *Scope) enrol(ctx context.Context) error {
 	return nil
 }
 
-// talk waits out a restart of the manager. A user's may be gone for good and
-// have left its socket, but the system's always comes back.
+// talk runs an exchange with the manager, and waits for one that is restarting.
+// It waits less for a user's manager, which may have exited and left its socket.
+// The system's manager always comes back.
 func (p *Placement) talk(ctx context.Context, exchange func(*manager.Conn) error) error {
 	absence := managerWait
 	if p.plan.User {
@@ -178,7 +191,8 @@ func (p *Placement) talk(ctx context.Context, exchange func(*manager.Conn) error
 	return manager.Talk(ctx, p.plan.Socket, absence, exchange)
 }
 
-// startUnit is repeated if an earlier request may have reached the manager.
+// startUnit asks for the unit and waits until it has started. repeated says that
+// an earlier request, on a connection since lost, may have reached the manager.
 func (p *Placement) startUnit(ctx context.Context, conn *manager.Conn, properties []manager.Property, repeated bool) error {
 	defaultTasks := conn.DefaultTasksMax(ctx)
 	err := conn.Start(ctx, p.Unit, properties)
@@ -190,16 +204,16 @@ func (p *Placement) startUnit(ctx context.Context, conn *manager.Conn, propertie
 	}
 	var tasks uint64
 	if err = defaultTasks.Result(ctx, &tasks); err == nil {
-		p.defaultTasks(tasks)
+		p.moveDefaultTasksMax(tasks)
 	}
 	return err
 }
 
-func (s *Scope) occupyUnit() (err error) {
+func (s *Scope) setUpUnit() (err error) {
 	if s.Root, err = s.placement.openOwnUnit(); err != nil {
 		return err
 	}
-	if err := s.furnish(true); err != nil {
+	if err := s.createChildren(true); err != nil {
 		return err
 	}
 	return s.verifyFilters()
@@ -213,12 +227,16 @@ func (p *Placement) notStarted(err error) error {
 	if p.plan.User {
 		journal += " --user"
 	}
-	return refuse(fmt.Sprintf("systemd did not start %s: %v", p.Unit, err), `see "`+journal+` -e"`)
+	code := report.CodeFailed
+	if errors.Is(err, context.DeadlineExceeded) {
+		code = report.CodeTimedOut
+	}
+	return fault.New(code, fault.None, fmt.Sprintf("systemd did not start %s: %v", p.Unit, err), `see "`+journal+` -e"`)
 }
 
-// defaultTasks moves systemd's default ceiling on tasks from the unit, where a
+// moveDefaultTasksMax moves systemd's default ceiling on tasks from the unit, where a
 // fork bomb would starve the supervisor of threads, to the payload.
-func (p *Placement) defaultTasks(tasks uint64) {
+func (p *Placement) moveDefaultTasksMax(tasks uint64) {
 	if tasks <= maxPIDs && !slices.ContainsFunc(p.plan.Settings, func(s setting) bool { return s.File == pidsMax }) {
 		p.plan.Settings = append(slices.Clip(p.plan.Settings),
 			setting{File: pidsMax, Value: strconv.FormatUint(tasks, 10), Default: true})
@@ -234,8 +252,8 @@ func (p *Placement) openOwnUnit() (*Cgroup, error) {
 	dir, shown := p.plan.Caller.Mount.directory(own)
 	// systemd puts "_" before a name that could clash with a cgroup's file.
 	if name := path.Base(own); !shown || name != p.Unit && name != "_"+p.Unit {
-		return nil, refuse(fmt.Sprintf("systemd started %s, but this process is in cgroup %s, not in sight of it", p.Unit, own),
-			"run cgrun in the manager's cgroup namespace, or use --backend cgroup")
+		return nil, fault.New(report.CodeUnavailable, fault.Backend, fmt.Sprintf("systemd started %s, but this process is in cgroup %s, not in sight of it", p.Unit, own),
+			"run cgrun in the manager's cgroup namespace, or "+useDirect())
 	}
 	root, err := openCgroup(dir, own)
 	if err != nil {

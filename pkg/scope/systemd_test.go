@@ -257,7 +257,7 @@ func TestUserManagerIsFoundWhateverTheEnvironment(t *testing.T) {
 func TestUserIsRefusedWhatTakesRoot(t *testing.T) {
 	testhost.Need(t, testhost.Systemd, testhost.User)
 	_, err := Place(Options{Manager: System})
-	wantRefusal(t, err, "--system needs root")
+	wantRefusal(t, err, "Spec.Scope.Manager=system needs root")
 	for _, assignment := range []string{"IPAddressDeny=any", "DevicePolicy=closed"} {
 		_, err = Place(options(t, assignment))
 		wantRefusal(t, err, assignment[:12], "nothing under a user manager")

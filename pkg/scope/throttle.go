@@ -6,8 +6,8 @@ import (
 	"strings"
 )
 
-// throttleSlots are Payload's descriptors of the limits that unthrottle lifts,
-// if it has any. A supervisor that has changed user cannot open them.
+// throttleSlots lists the limit files of Payload that unthrottle will write. They
+// are opened in advance, since a supervisor that has changed user cannot open them.
 func (s *Scope) throttleSlots() (slots []slot) {
 	for _, throttle := range []slot{{cpuMax, &s.Payload.cpuMax}, {ioMax, &s.Payload.ioMax}} {
 		if slices.ContainsFunc(s.placement.plan.Settings, func(want setting) bool { return want.File == throttle.name && want.required() }) {
@@ -28,7 +28,7 @@ func (s *Scope) pinThrottles() (err error) {
 
 // unthrottle lifts the CPU and I/O ceilings of a subtree that was killed. A
 // process needs the CPU to exit, and cannot die while its I/O is held back.
-// Failures only leave it slow.
+// Errors are ignored, since the processes still die, only more slowly.
 func (c *Cgroup) unthrottle() {
 	if quota, _, _ := strings.Cut(c.text(cpuMax), " "); number(quota) != nil {
 		_ = c.control(c.cpuMax, cpuMax, unlimited)

@@ -45,7 +45,8 @@ func (p *Placement) transientProperties() ([]manager.Property, error) {
 	return properties, nil
 }
 
-// properties asks systemd to write a setting of the unit's own cgroup.
+// properties returns the unit properties that make systemd write the setting to
+// the unit's own cgroup.
 func (s setting) properties() []manager.Property {
 	amount := func(text string) uint64 {
 		if n := number(text); n != nil {
@@ -55,7 +56,7 @@ func (s setting) properties() []manager.Property {
 	}
 	switch s.File {
 	case memoryLow, memoryMin, cpuWeight:
-		return []manager.Property{manager.NewProperty(s.label(), amount(s.Value))}
+		return []manager.Property{manager.NewProperty(s.propertyName(), amount(s.Value))}
 	case cpuIdle:
 		return []manager.Property{manager.NewProperty("CPUWeight", uint64(0))}
 	}

@@ -14,7 +14,8 @@ func (c *Cgroup) Children() ([]string, error) {
 	if unix.Fstat(c.fd(), &stat) == nil && stat.Nlink == 2 {
 		return nil, nil
 	}
-	// The offset of c.dir is shared with every process that was handed it.
+	// Open the directory again: the offset of c.dir is shared with every process
+	// that was handed it.
 	dir, err := c.openFile(".", unix.O_RDONLY|unix.O_DIRECTORY)
 	if vanished(err) {
 		return nil, nil
@@ -70,7 +71,7 @@ func (c *Cgroup) Remove() error {
 		return nil
 	}
 	below := c.removeChildren()
-	// The name may by now be another cgroup's.
+	// Compare inodes first, since the name may by now be another cgroup's.
 	name := "../" + filepath.Base(c.dir.Name())
 	var own, named unix.Stat_t
 	err := errors.Join(unix.Fstat(c.fd(), &own), unix.Fstatat(c.fd(), name, &named, unix.AT_SYMLINK_NOFOLLOW))

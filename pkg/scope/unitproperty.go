@@ -11,7 +11,9 @@ import (
 	specs "github.com/opencontainers/runtime-spec/specs-go"
 	"golang.org/x/sys/unix"
 
+	"github.com/cgrun/cgrun/internal/fault"
 	"github.com/cgrun/cgrun/internal/manager"
+	"github.com/cgrun/cgrun/pkg/report"
 )
 
 func (o *Options) setUnitProperty(name, value string) error {
@@ -77,7 +79,7 @@ func unitProperty(assignment string) (manager.Property, error) {
 		}
 		return manager.NewProperty(name, names), nil
 	}
-	return manager.Property{}, refuse("this is no property of the unit itself", "pass it to SetProperty")
+	return manager.Property{}, fault.New(report.CodeInvalid, fault.Properties, "this is no property of the unit itself", "pass it to SetProperty")
 }
 
 type addressPrefix struct {
@@ -128,7 +130,7 @@ func deviceProperties(rules []specs.LinuxDeviceCgroup) (properties []string, err
 			properties = []string{"DevicePolicy=closed"}
 		case rule.Allow && properties == nil:
 		case !rule.Allow, kind == "", anyNumber(rule.Major) && !anyNumber(rule.Minor):
-			return nil, refuse("resources: systemd cannot express these device rules",
+			return nil, fault.New(report.CodeCannotEnforce, fault.Resources, "resources: systemd cannot express these device rules",
 				`deny everything first, then allow devices of type "c" or "b"`)
 		case anyNumber(rule.Major):
 			properties = append(properties, fmt.Sprintf("DeviceAllow=%s-* %s", kind, access))
@@ -165,7 +167,7 @@ func (s *Scope) verifyFilters() error {
 		}
 		for _, hook := range hooks {
 			if !s.Root.hasProgram(hook) {
-				return refuse("cannot enforce "+name+": systemd attached no BPF filter to the scope",
+				return requirement{name, fault.Properties}.cannotEnforce("systemd attached no BPF filter to the scope",
 					`use a kernel with CONFIG_CGROUP_BPF, outside an unprivileged container; "journalctl -e" has the cause`)
 			}
 		}

@@ -135,7 +135,7 @@ func (v values) setPeriod(period int64) {
 	v.setQuota(quota, period)
 }
 
-// quota is negative if there is none.
+// quota returns the CPU quota and its period. The quota is negative if there is none.
 func (v values) quota() (quota, period int64) {
 	quotaText, periodText, _ := strings.Cut(v[cpuMax], " ")
 	return *cmp.Or(number(quotaText), new(int64(-1))), *cmp.Or(number(periodText), new(int64(defaultPeriod)))
@@ -157,7 +157,7 @@ func (v values) stretchPeriod() error {
 	return nil
 }
 
-// ceiling spells a limit that is negative if there is none.
+// ceiling spells a limit for a cgroup file. A negative n means no limit.
 func ceiling(n int64) string {
 	if n < 0 {
 		return unlimited
