@@ -104,16 +104,25 @@ func checkName(name string) error {
 }
 
 // makeChild creates a cgroup that anyone may read, whatever the umask.
-func (c *Cgroup) makeChild(name string) (*Cgroup, error) {
+func (c *Cgroup) makeChild(name string) (*Cgroup, error) { return c.makeChildWithMode(name, 0o755) }
+
+// makeScopeRoot is makeChild with the sticky bit. That bit is the only mark that a
+// directory can have from the moment it exists, so it tells whoever lists the runs
+// that a scope which is still being set up is cgrun's.
+func (c *Cgroup) makeScopeRoot(name string) (*Cgroup, error) {
+	return c.makeChildWithMode(name, unix.S_ISVTX|0o755)
+}
+
+func (c *Cgroup) makeChildWithMode(name string, mode uint32) (*Cgroup, error) {
 	if err := checkName(name); err != nil {
 		return nil, err
 	}
-	if err := unix.Mkdirat(c.fd(), name, 0o755); err != nil {
+	if err := unix.Mkdirat(c.fd(), name, mode); err != nil {
 		return nil, c.failed("mkdir", name, err)
 	}
 	child, err := c.Child(name)
 	if err == nil {
-		if err = child.dir.Chmod(0o755); err == nil {
+		if err = child.failed("chmod", "", unix.Fchmod(child.fd(), mode)); err == nil {
 			return child, nil
 		}
 		_ = child.Close()

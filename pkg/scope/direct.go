@@ -138,7 +138,7 @@ func (s *Scope) create() error {
 	if err := s.prepareParent(parent); err != nil {
 		return err
 	}
-	switch s.Root, err = parent.makeChild(p.Unit); {
+	switch s.Root, err = parent.makeScopeRoot(p.Unit); {
 	case errors.Is(err, unix.EEXIST):
 		return nameInUse(p.Unit)
 	case errors.Is(err, unix.EAGAIN):

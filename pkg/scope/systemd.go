@@ -55,7 +55,7 @@ func (p *Placement) placeUnit(o Options) (err error) {
 	}
 	// D-Bus carries only UTF-8, and a program's name need not be.
 	plan.Description = strings.Map(func(r rune) rune { return max(r, ' ') }, cmp.Or(o.Description, "cgrun"))
-	plan.Mark = fmt.Sprintf("man:cgrun(1)#%016x", rand.Uint64())
+	plan.Mark = fmt.Sprintf("%s%016x", manager.MarkPrefix, rand.Uint64())
 	plan.SendSIGHUP, plan.RuntimeMax, plan.StopTimeout = o.SendSIGHUP, o.RuntimeMax, o.StopTimeout
 	if name := firstFilter(plan.Properties); name != "" && plan.User {
 		return fault.New(report.CodeCannotEnforce, fault.Properties, name+" does nothing under a user manager",
