@@ -8,6 +8,7 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
+	"github.com/cgrun/cgrun/internal/config"
 	"github.com/cgrun/cgrun/internal/config/profile"
 	"github.com/cgrun/cgrun/internal/inventory"
 	"github.com/cgrun/cgrun/internal/state/runid"
@@ -31,6 +32,20 @@ func completeWords(words ...string) cobra.CompletionFunc {
 
 func completeSignals() cobra.CompletionFunc {
 	return completeWords("TERM", "INT", "HUP", "QUIT", "KILL", "USR1", "USR2")
+}
+
+// completeOption suggests values for a flag of run. Nil leaves it to the shell,
+// which suggests files.
+func completeOption(o *config.Option) cobra.CompletionFunc {
+	switch {
+	case o.Name == "profile":
+		return completeProfiles
+	case o.Arg == "SIGNAL":
+		return completeSignals()
+	case o.Words != nil, slices.Contains([]string{"DURATION", "SIZE", "N", "LIST"}, o.Arg):
+		return completeWords(o.Words...)
+	}
+	return nil
 }
 
 // completeValues completes each flag of an operation by what its help calls

@@ -19,7 +19,7 @@ var errUnread = errors.New("nobody read it in time")
 // lastMoment is when cgrun stops waiting for a reader that takes nothing. It is
 // zero for a run that ended by itself and has no deadline.
 func (l *launch) lastMoment(result *runner.Result) time.Time {
-	s := &l.spec
+	s := &l.Spec
 	switch {
 	case result.StartedAt.IsZero():
 		return time.Time{}
@@ -37,20 +37,20 @@ func (l *launch) lastMoment(result *runner.Result) time.Time {
 // pager, is waited for until the deadline or a signal to stop, and from then on
 // for as long as it keeps reading. cgrun's own work never counts against it.
 func (l *launch) deliver(r *report.Report, deadline time.Time) error {
-	if !l.json && l.spec.Stdout != nil {
+	if !l.JSON && l.Spec.Stdout != nil {
 		return nil
 	}
 	var waiting readerWatch
 	done := make(chan error, 1)
 	go func() {
-		if stdout := waiting.on(os.Stdout); l.json {
+		if stdout := waiting.on(os.Stdout); l.JSON {
 			done <- printJSON(stdout, r)
 		} else {
 			done <- printCaptured(stdout, waiting.on(os.Stderr), r)
 		}
 	}()
 	patience := noticeWait
-	if l.spec.OuterTimeout > 0 {
+	if l.Spec.OuterTimeout > 0 {
 		patience = lastWait
 	}
 	var check <-chan time.Time

@@ -5,15 +5,14 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"io"
-	"io/fs"
 	"os"
 	"os/signal"
 	"syscall"
 
 	"golang.org/x/sys/unix"
 
+	"github.com/cgrun/cgrun/internal/config"
 	"github.com/cgrun/cgrun/internal/run/detach"
 	"github.com/cgrun/cgrun/internal/state/runlog"
 	"github.com/cgrun/cgrun/pkg/report"
@@ -26,11 +25,7 @@ const defaultLogBytes = 16 << 20
 // detachesAtOnce says that the flags alone ask for a detached run. The
 // controller is then the only one to read files, some of which may be pipes.
 func (l *launch) detachesAtOnce() bool {
-	on := map[string]bool{}
-	for _, s := range l.given {
-		on[s.option.name], _ = parseSwitch(s.value)
-	}
-	return on["detach"] && !on["dry-run"] && !detach.IsController()
+	return config.IsOn(l.given, "detach") && !config.IsOn(l.given, "dry-run") && !detach.IsController()
 }
 
 // runDetached runs twice: in the launcher, which returns once the command has
@@ -39,10 +34,7 @@ func (l *launch) runDetached() error {
 	if detach.IsController() {
 		return l.controlDetached()
 	}
-	if err := l.checkRereadable(); err != nil {
-		return l.refuse(err)
-	}
-	for fd := range l.spec.Files {
+	for fd := range l.Spec.Files {
 		_, _ = unix.FcntlInt(uintptr(fd), unix.F_SETFD, 0) // The controller inherits them in turn.
 	}
 	output, status, err := detach.Launch()
@@ -53,25 +45,8 @@ func (l *launch) runDetached() error {
 	return cmp.Or[error](err, exitStatus(status))
 }
 
-// checkRereadable refuses settings that the launcher took from a pipe, which
-// the controller would find empty.
-func (l *launch) checkRereadable() error {
-	for _, s := range l.applied {
-		if s.option.name != profileOption && s.option.name != resourcesOption {
-			continue
-		}
-		if info, err := os.Stat(s.value); err == nil && info.Mode().Type() == fs.ModeNamedPipe {
-			return s.blame(fmt.Errorf("%s can be read only once, so give --detach as a flag", s.value))
-		}
-	}
-	return nil
-}
-
 func (l *launch) controlDetached() error {
-	s := &l.spec
-	if s.Strict {
-		return l.refuse(errors.New("--strict-output holds the output back until the end, and --detach logs it as it comes; use one"))
-	}
+	s := &l.Spec
 	catchBrokenPipes()
 	ctx, stopCatching := signal.NotifyContext(context.Background(), syscall.SIGTERM)
 	defer stopCatching()
@@ -94,7 +69,7 @@ func (l *launch) controlDetached() error {
 	if err != nil {
 		return l.refuse(err)
 	}
-	if l.stdin == "inherit" {
+	if l.Stdin == "inherit" {
 		s.Stdin = launcher.Stdin
 	}
 	p, err := runner.Start(ctx, *s)
@@ -107,7 +82,7 @@ func (l *launch) controlDetached() error {
 	for _, f := range l.inherited {
 		_ = f.Close()
 	}
-	if l.stdin != "inherit" {
+	if l.Stdin != "inherit" {
 		_ = launcher.Stdin.Close()
 	}
 	if launcher.Started(l.announcement()) != nil {
@@ -119,7 +94,7 @@ func (l *launch) controlDetached() error {
 // attachLog sends every command's output to the run's log. A log that cannot be
 // made does not stop the run.
 func (l *launch) attachLog() (log *runlog.Writer) {
-	s := &l.spec
+	s := &l.Spec
 	err := errors.New("you have no home directory")
 	if s.History != nil {
 		log, err = runlog.Create(*s.History, s.ID, cmp.Or(s.Capture, defaultLogBytes))
@@ -137,17 +112,17 @@ func (l *launch) attachLog() (log *runlog.Writer) {
 	for i := range s.Sidecars {
 		s.Sidecars[i].Stdout, s.Sidecars[i].Stderr = output, output
 	}
-	if l.stdin == "" {
+	if l.Stdin == "" {
 		s.Stdin = nil
 	}
 	return log
 }
 
 func (l *launch) announcement() []byte {
-	if !l.json {
-		return []byte(l.spec.ID + "\n")
+	if !l.JSON {
+		return []byte(l.Spec.ID + "\n")
 	}
 	var b bytes.Buffer
-	_ = printJSON(&b, map[string]string{"id": l.spec.ID}) // A buffer takes any write.
+	_ = printJSON(&b, map[string]string{"id": l.Spec.ID}) // A buffer takes any write.
 	return b.Bytes()
 }

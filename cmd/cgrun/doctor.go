@@ -20,8 +20,8 @@ remedy for what is missing. The status is 1 if a plain run would be refused.`,
 		Args:              cobra.NoArgs,
 		ValidArgsFunction: cobra.NoFileCompletions,
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			spec, fault := configuredSpec()
-			diagnosis := doctor.Examine(cmd.Context(), spec, fault)
+			spec, invalid := configuredSpec()
+			diagnosis := doctor.Examine(cmd.Context(), spec, invalid)
 			var status error
 			if !diagnosis.OK {
 				status = exitStatus(1)

@@ -8,37 +8,30 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/cgrun/cgrun/internal/config"
 	"github.com/cgrun/cgrun/internal/text"
 	"github.com/cgrun/cgrun/pkg/runner"
 )
 
 // plan is what --dry-run prints with --json.
 type plan struct {
-	Command  []string `json:"command"`
-	Backend  string   `json:"backend,omitempty"`
-	Nested   bool     `json:"nested,omitempty"`
-	Settings []entry  `json:"settings"`
+	Command  []string       `json:"command"`
+	Backend  string         `json:"backend,omitempty"`
+	Nested   bool           `json:"nested,omitempty"`
+	Settings []config.Entry `json:"settings"`
 	// CgroupFiles are the limits as they would be written.
 	CgroupFiles map[string]string `json:"cgroup_files,omitempty"`
 }
 
-// printPlan is --dry-run: it refuses what a run would refuse before its launch,
+// printPlan carries out --dry-run. It refuses what a run would refuse before its launch,
 // and otherwise prints what would apply, in the form of a profile.
 func (l *launch) printPlan() error {
-	placement, err := runner.Check(l.spec)
+	placement, err := runner.Check(l.Spec)
 	if err != nil {
 		return l.refuse(err)
 	}
-	var settings []setting
-	sandboxed := l.sandbox.options()
-	for _, o := range l.options {
-		moot := l.spec.Sandbox == nil && slices.ContainsFunc(sandboxed, func(s option) bool { return s.name == o.name })
-		if o.standard != "" && !moot {
-			settings = append(settings, setting{option: o, value: o.standard, source: "default"})
-		}
-	}
-	p := plan{l.spec.Args, string(placement.Backend), placement.Nested, merge(append(settings, l.applied...)), placement.Settings()}
-	if l.json {
+	p := plan{l.Spec.Args, string(placement.Backend), placement.Nested, l.Entries(), placement.Settings()}
+	if l.JSON {
 		return printJSON(os.Stdout, p)
 	}
 	where := cmp.Or(p.Backend, "none")
@@ -50,6 +43,6 @@ func (l *launch) printPlan() error {
 	for _, file := range slices.Sorted(maps.Keys(p.CgroupFiles)) {
 		fmt.Fprintf(&b, "# %s: %s\n", file, text.Line(p.CgroupFiles[file]))
 	}
-	_, err = os.Stdout.WriteString(b.String() + formatEntries(p.Settings))
+	_, err = os.Stdout.WriteString(b.String() + config.FormatEntries(p.Settings))
 	return err
 }

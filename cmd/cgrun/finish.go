@@ -24,14 +24,14 @@ func (l *launch) finish(result *runner.Result) error {
 	status := result.ExitStatus()
 	var lines []string
 	switch {
-	case l.verbose && result.Cleanup != nil:
+	case l.Verbose && result.Cleanup != nil:
 		lines = summary(&result.Report)
-	case l.quiet:
+	case l.Quiet:
 		lines = failures(&result.Report)
 	default:
 		lines = notices(&result.Report)
 	}
-	if l.spec.Strict && !l.quiet && result.Error == nil && result.Stdout == nil {
+	if l.Spec.Strict && !l.Quiet && result.Error == nil && result.Stdout == nil {
 		lines = append(lines, "output withheld: --strict-output needs exit 0, no overflow and a clean verdict")
 	}
 	deadline := l.lastMoment(result)

@@ -34,7 +34,7 @@ func (l *launch) foreground() error {
 	l.terminated = ctx.Done()
 
 	// This process has no other children, and as a PID 1 it must reap strangers.
-	l.spec.Subreaper = true
+	l.Spec.Subreaper = true
 	result := l.supervise(ctx)
 	err := l.finish(result)
 	if result.Outcome == report.Signaled && result.ExitStatus() == 128+int(syscall.SIGINT) {
@@ -48,7 +48,7 @@ func (l *launch) supervise(ctx context.Context) *runner.Result {
 	defer cancel()
 	endHold := l.holdSignals(cancel)
 	job := catchJobSignals()
-	p, err := runner.Start(ctx, l.spec)
+	p, err := runner.Start(ctx, l.Spec)
 	held := endHold()
 	if err != nil {
 		return p.Wait()

@@ -5,6 +5,8 @@ import (
 	"strings"
 
 	"github.com/spf13/cobra"
+
+	"github.com/cgrun/cgrun/internal/config"
 )
 
 const runDescription = `Run a command so that, when cgrun returns, nothing the command started is left.
@@ -58,11 +60,11 @@ func runHelp(cmd *cobra.Command) string {
 			}
 		}
 	}
-	for _, t := range new(launch).topics() {
-		fmt.Fprintf(&b, "\n%s:\n", t.title)
-		for _, o := range t.options {
-			if o.help != "" {
-				b.WriteString(o.helpEntry())
+	for _, t := range config.Topics() {
+		fmt.Fprintf(&b, "\n%s:\n", t.Title)
+		for _, o := range t.Options {
+			if o.Help != "" {
+				b.WriteString(helpEntry(o))
 			}
 		}
 	}
@@ -70,14 +72,14 @@ func runHelp(cmd *cobra.Command) string {
 }
 
 // helpEntry is a flag and, wrapped beside it, its help.
-func (o option) helpEntry() string {
+func helpEntry(o config.Option) string {
 	const indent, width = 30, 80
-	line := "      " + o.synopsis()
-	if o.short != "" {
-		line = "  " + o.synopsis()
+	line := "      " + synopsis(o)
+	if o.Short != "" {
+		line = "  " + synopsis(o)
 	}
 	var done string
-	for i, word := range o.helpWords() {
+	for i, word := range helpWords(o) {
 		if i == 0 && len(line) >= indent || len(line)+1+len(word) > width {
 			done, line = done+line+"\n", ""
 		}
@@ -86,21 +88,21 @@ func (o option) helpEntry() string {
 	return done + line + "\n"
 }
 
-func (o option) synopsis() string {
-	flag := strings.TrimSpace("--" + o.name + " " + o.arg)
-	if o.short != "" {
-		return "-" + o.short + ", " + flag
+func synopsis(o config.Option) string {
+	flag := strings.TrimSpace("--" + o.Name + " " + o.Arg)
+	if o.Short != "" {
+		return "-" + o.Short + ", " + flag
 	}
 	return flag
 }
 
 // helpWords is the help, split where a line may break.
-func (o option) helpWords() []string {
-	words := strings.Fields(o.help)
-	if o.standard != "" {
-		words = append(words, "(default: "+o.standard+")")
+func helpWords(o config.Option) []string {
+	words := strings.Fields(o.Help)
+	if o.Default != "" {
+		words = append(words, "(default: "+o.Default+")")
 	}
-	if o.repeat {
+	if o.Repeat {
 		words = append(words, "(repeatable)")
 	}
 	return words

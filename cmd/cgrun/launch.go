@@ -1,175 +1,96 @@
 package main
 
 import (
-	"cmp"
-	"errors"
 	"fmt"
 	"os"
 	"strconv"
 	"syscall"
 
+	"github.com/cgrun/cgrun/internal/config"
+	"github.com/cgrun/cgrun/internal/config/profile"
+	"github.com/cgrun/cgrun/internal/fault"
 	"github.com/cgrun/cgrun/internal/linux/proc"
 	"github.com/cgrun/cgrun/pkg/report"
 	"github.com/cgrun/cgrun/pkg/runner"
-	"github.com/cgrun/cgrun/pkg/scope"
 )
 
-// launch is one use of "cgrun run". Options write to the spec where they can,
-// and otherwise to the fields below it, from which complete derives the rest.
+// launch is one use of "cgrun run".
 type launch struct {
-	spec runner.Spec
+	// given and command are the flags and the other words of the command line.
+	given   []config.Setting
+	command []string
+	// Run is what they come to, together with the configuration files.
+	config.Run
 
-	sandbox       sandboxFlags
-	overflow      string
-	stdin, tty    string
-	pty, pipe     bool
-	env, envAllow []string // a nil envAllow lets every variable through
-	user, group   string
-	backend       string
-	shell         bool
-
-	json, quiet, verbose    bool
-	detach, dryRun, history bool
-
-	options []*option
-	// given are the command line's settings, and applied those of all layers.
-	given, applied []setting
 	// inherited are cgrun's copies of the caller's descriptors from 3 up.
-	inherited []*os.File
+	inherited map[int]*os.File
 	// signals and terminated are nil until foreground catches signals.
 	signals    chan os.Signal
 	terminated <-chan struct{}
-}
-
-func newLaunch() *launch {
-	l := &launch{history: true, spec: runner.Spec{FieldNames: flagNames()}}
-	for _, t := range l.topics() {
-		for i := range t.options {
-			l.options = append(l.options, &t.options[i])
-		}
-	}
-	return l
 }
 
 func (l *launch) run() error {
 	if l.detachesAtOnce() {
 		return l.runDetached()
 	}
-	if err := l.configure(); err != nil {
+	caller, err := thisProcess()
+	if err != nil {
+		return l.refuseUnbuilt(err)
+	}
+	l.inherited = caller.Files
+	if l.Run, err = config.Build(l.request(caller)); err != nil {
 		return l.refuse(err)
 	}
-	for _, step := range []func() error{l.completeCommand, l.inheritFiles, l.complete} {
-		if err := step(); err != nil {
-			return l.refuse(err)
-		}
-	}
 	switch {
-	case l.dryRun:
+	case l.DryRun:
 		return l.printPlan()
-	case l.detach:
+	case l.Detach:
 		return l.runDetached()
 	}
 	return l.foreground()
 }
 
-// configuredSpec is the spec of a plain run under the configuration files,
-// without its command.
-func configuredSpec() (runner.Spec, error) {
-	l := newLaunch()
-	if err := l.configure(); err != nil {
-		return runner.Spec{}, err
-	}
-	err := l.complete()
-	return l.spec, err
+func (l *launch) request(caller config.Caller) config.Request {
+	return config.Request{Command: l.command, Settings: l.given, Store: profile.DefaultStore(), Caller: caller}
 }
 
-// refuse reports a fault that was found before the launch.
+// refuse reports an error that was found before the launch.
 func (l *launch) refuse(err error) error {
 	catchBrokenPipes()
-	l.completeHistory()
-	// The report's path is then checked for links that a sandbox could have left.
-	l.spec.Sandbox = l.sandbox.chosen()
-	return l.finish(runner.Refuse(l.spec, err))
+	return l.finish(runner.Refuse(l.Spec, err))
 }
 
-func (l *launch) completeCommand() error {
-	switch given := len(l.spec.Args) > 0; {
-	case l.shell && given:
-		return fmt.Errorf("-S/--shell takes no command, but got %q", l.spec.Args[0])
-	case !given && !l.shell && !l.sandbox.hasCommand():
-		return errors.New(`no command; try "cgrun -- COMMAND", or see "cgrun --help"`)
-	case l.shell:
-		l.spec.Args = []string{cmp.Or(os.Getenv("SHELL"), "/bin/sh")}
-	}
-	return nil
+// refuseFlags reports a command line that could not be parsed.
+func (l *launch) refuseFlags(err error) error {
+	return l.refuseUnbuilt(fault.Tag(report.CodeInvalid, fault.None, err))
 }
 
-// inheritFiles takes over the caller's descriptors, so that they reach the
-// command under their own numbers and reach nothing else that cgrun starts.
-func (l *launch) inheritFiles() error {
+// refuseUnbuilt reports an error that was found before the settings were read.
+// It reads them now, since they say where the refusal goes.
+func (l *launch) refuseUnbuilt(err error) error {
+	l.Run = config.BuildRefused(l.request(config.Caller{Stdin: os.Stdin, Stdout: os.Stdout}))
+	return l.refuse(err)
+}
+
+// configuredSpec is the spec of a plain run under the configuration files.
+func configuredSpec() (runner.Spec, error) {
+	caller := config.Caller{Environ: os.Environ(), Stdin: os.Stdin, Stdout: os.Stdout, Stderr: os.Stderr}
+	run, err := config.Build(config.Request{DefaultCommand: []string{"true"}, Store: profile.DefaultStore(), Caller: caller})
+	return run.Spec, err
+}
+
+// thisProcess returns what a command can inherit from cgrun's caller. It marks
+// the further descriptors close-on-exec, so that they reach the command under
+// their own numbers and reach nothing else that cgrun starts.
+func thisProcess() (config.Caller, error) {
 	fds, err := proc.Inherited()
 	if err != nil {
-		return fmt.Errorf("list the inherited descriptors: %w", err)
+		return config.Caller{}, fmt.Errorf("list the inherited descriptors: %w", err)
 	}
-	l.spec.Files = make(map[int]*os.File, len(fds))
+	files := make(map[int]*os.File, len(fds))
 	for _, fd := range fds {
 		syscall.CloseOnExec(fd)
-		l.spec.Files[fd] = os.NewFile(uintptr(fd), "descriptor "+strconv.Itoa(fd))
-		l.inherited = append(l.inherited, l.spec.Files[fd])
+		files[fd] = os.NewFile(uintptr(fd), "descriptor "+strconv.Itoa(fd))
 	}
-	return nil
-}
-
-// complete derives the rest of the spec from the options.
-func (l *launch) complete() (err error) {
-	s := &l.spec
-	l.completeHistory()
-	if l.backend != "auto" {
-		s.Scope.Backend = scope.Backend(l.backend)
-	}
-	if l.user != "" || l.group != "" {
-		if s.User, err = runner.LookupUser(l.user, l.group); err != nil {
-			return err
-		}
-	}
-	if s.Env, err = runner.Environment(os.Environ(), l.sandbox.allowed(l.envAllow), append(s.User.Environ(), l.env...)); err != nil {
-		return err
-	}
-	if err := l.completeStreams(); err != nil {
-		return err
-	}
-	for i := range s.Sidecars {
-		s.Sidecars[i].Stdout, s.Sidecars[i].Stderr = s.Stdout, s.Stderr
-	}
-	return l.sandbox.apply(s)
-}
-
-func (l *launch) completeHistory() {
-	if l.history && !l.dryRun {
-		l.spec.History = report.DefaultHistory()
-	}
-}
-
-func (l *launch) completeStreams() error {
-	s := &l.spec
-	s.StopOnOverflow = l.overflow == "stop"
-	if !l.json && s.Capture == 0 && !s.Strict && !s.StopOnOverflow {
-		s.Stdout, s.Stderr = os.Stdout, os.Stderr
-	}
-	switch l.tty {
-	case "always":
-		s.Terminal = runner.TerminalAlways
-	case "never":
-		s.Terminal = runner.TerminalNever
-	default:
-		s.Terminal = runner.TerminalAuto
-	}
-	switch l.stdin {
-	case "", "inherit":
-		s.Stdin = os.Stdin
-	case "null":
-	default:
-		return l.supplyInput()
-	}
-	return nil
+	return config.Caller{Environ: os.Environ(), Stdin: os.Stdin, Stdout: os.Stdout, Stderr: os.Stderr, Files: files}, nil
 }

@@ -13,6 +13,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/cgrun/cgrun/internal/config"
 	"github.com/cgrun/cgrun/internal/config/units"
 	"github.com/cgrun/cgrun/internal/inventory"
 	"github.com/cgrun/cgrun/internal/text"
@@ -99,7 +100,7 @@ func (l *listing) complete() error {
 		}
 	}
 	for _, state := range l.states {
-		if err := oneOf(state, stateNames()...); err != nil {
+		if err := config.OneOf(state, stateNames()...); err != nil {
 			return fmt.Errorf("--state: %w", err)
 		}
 		switch inventory.State(state) {

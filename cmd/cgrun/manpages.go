@@ -12,6 +12,8 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/cobra/doc"
 	"github.com/spf13/pflag"
+
+	"github.com/cgrun/cgrun/internal/config"
 )
 
 // main writes the manual pages, which keeps their generator out of cgrun:
@@ -55,11 +57,11 @@ func runManual() string {
 	var b strings.Builder
 	prose, statuses, _ := strings.Cut(runDescription, "Exit status:\n")
 	fmt.Fprintf(&b, "%s# EXIT STATUS\n\n```\n%s\n```\n\n# FLAGS\n", prose, statuses)
-	for _, t := range new(launch).topics() {
-		fmt.Fprintf(&b, "\n### %s\n", t.title)
-		for _, o := range t.options {
-			if o.help != "" {
-				b.WriteString(o.manualEntry())
+	for _, t := range config.Topics() {
+		fmt.Fprintf(&b, "\n### %s\n", t.Title)
+		for _, o := range t.Options {
+			if o.Help != "" {
+				b.WriteString(manualEntry(o))
 			}
 		}
 	}
@@ -69,17 +71,17 @@ func runManual() string {
 func flagManual(flags *pflag.FlagSet) string {
 	var b strings.Builder
 	flags.VisitAll(func(flag *pflag.Flag) {
-		o := option{name: flag.Name, short: flag.Shorthand}
-		if o.arg, o.help = pflag.UnquoteUsage(flag); o.arg != "" && flag.DefValue != "[]" {
-			o.standard = flag.DefValue
+		o := config.Option{Name: flag.Name, Short: flag.Shorthand}
+		if o.Arg, o.Help = pflag.UnquoteUsage(flag); o.Arg != "" && flag.DefValue != "[]" {
+			o.Default = flag.DefValue
 		}
-		o.repeat = flag.DefValue == "[]"
-		b.WriteString(o.manualEntry())
+		o.Repeat = flag.DefValue == "[]"
+		b.WriteString(manualEntry(o))
 	})
 	return b.String()
 }
 
-func (o option) manualEntry() string {
+func manualEntry(o config.Option) string {
 	escape := strings.NewReplacer("*", `\*`, "_", `\_`, "[", `\[`, "~", `\~`)
-	return fmt.Sprintf("\n`%s`\n: %s\n", o.synopsis(), escape.Replace(strings.Join(o.helpWords(), " ")))
+	return fmt.Sprintf("\n`%s`\n: %s\n", synopsis(o), escape.Replace(strings.Join(helpWords(o), " ")))
 }

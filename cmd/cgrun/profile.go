@@ -5,11 +5,11 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"slices"
 	"text/tabwriter"
 
 	"github.com/spf13/cobra"
 
+	"github.com/cgrun/cgrun/internal/config"
 	"github.com/cgrun/cgrun/internal/config/profile"
 	"github.com/cgrun/cgrun/internal/text"
 )
@@ -54,42 +54,17 @@ func listProfiles() error {
 }
 
 func showProfiles(names []string) error {
-	store := profile.DefaultStore()
-	files, err := store.Defaults()
+	caller, err := thisProcess()
 	if err != nil {
 		return err
 	}
-	for _, name := range names {
-		more, err := store.Load(name)
-		if err != nil {
-			return err
-		}
-		files = append(files, more...)
-	}
-	l := newLaunch()
-	settings, err := l.read(files)
-	if err := cmp.Or(err, l.apply(settings)); err != nil {
+	shown, err := config.Show(names, profile.DefaultStore(), caller)
+	if err != nil {
 		return err
 	}
-	_, err = os.Stdout.WriteString(formatProfile(settings))
+	for _, warning := range shown.Warnings {
+		complain("warning: " + warning)
+	}
+	_, err = os.Stdout.WriteString(shown.Text)
 	return err
-}
-
-// formatProfile writes one profile that has the effect of all the settings.
-func formatProfile(settings []setting) string {
-	plain := merge(slices.DeleteFunc(slices.Clone(settings), func(s setting) bool { return s.terminal }))
-	var terminal []setting
-	for _, s := range settings {
-		// A later file's plain value replaces an earlier one's for a terminal.
-		if !s.option.repeat || s.empties {
-			terminal = slices.DeleteFunc(terminal, func(t setting) bool { return t.option == s.option })
-		}
-		if s.terminal {
-			terminal = append(terminal, s)
-		}
-	}
-	if len(terminal) == 0 {
-		return formatEntries(plain)
-	}
-	return formatEntries(plain) + "\n[terminal]\n" + formatEntries(merge(terminal))
 }

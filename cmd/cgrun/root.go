@@ -12,6 +12,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/cgrun/cgrun/cmd/cgrun/internal/processors"
+	"github.com/cgrun/cgrun/internal/config"
 	"github.com/cgrun/cgrun/internal/text"
 )
 
@@ -33,7 +34,7 @@ func execute(args []string) int {
 	if status, ok := errors.AsType[exitStatus](err); ok || err == nil {
 		return int(status)
 	}
-	say(noticeWait, err.Error())
+	say(noticeWait, config.FieldNames().Rename(err.Error()))
 	return statusRefused
 }
 
@@ -41,7 +42,7 @@ func execute(args []string) int {
 // every launch would pay for. Help and bad flags are the tree's.
 func dispatch(args []string) error {
 	if args[0] == "run" {
-		if l := newLaunch(); l.parse(args[1:]) {
+		if l := new(launch); l.parse(args[1:]) {
 			return l.run()
 		}
 	}

@@ -11,12 +11,13 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/cgrun/cgrun/cmd/cgrun/internal/processors"
+	"github.com/cgrun/cgrun/internal/config"
 )
 
 // newRunCommand makes "run". The whole command line is needed only to read on
 // past a bad flag.
 func newRunCommand(commandLine []string) *cobra.Command {
-	l := newLaunch()
+	l := new(launch)
 	cmd := &cobra.Command{
 		Use:                   "run [flags] [--] COMMAND [ARG...]",
 		Short:                 "Run a command, and prove that it left nothing behind",
@@ -25,24 +26,21 @@ func newRunCommand(commandLine []string) *cobra.Command {
 		DisableFlagsInUseLine: true,
 		RunE: func(_ *cobra.Command, args []string) error {
 			processors.UseOne()
-			l.spec.Args = args
+			l.command = args
 			return l.run()
 		},
 	}
 	flags := cmd.Flags()
 	flags.SetInterspersed(false)
-	for _, o := range l.options {
+	for _, o := range config.Options() {
 		l.declare(flags, o)
-		if o.complete != nil {
+		if complete := completeOption(o); complete != nil {
 			// It fails only for a flag that is missing or registered twice.
-			_ = cmd.RegisterFlagCompletionFunc(o.name, o.complete)
+			_ = cmd.RegisterFlagCompletionFunc(o.Name, complete)
 		}
 	}
 	cmd.SetFlagErrorFunc(func(_ *cobra.Command, err error) error {
-		err = cmp.Or(l.readPastBadFlags(flags, commandLine[1:]), err)
-		// The settings say where the refusal goes. Their own faults come second.
-		_ = l.configure()
-		return l.refuse(err)
+		return l.refuseFlags(cmp.Or(l.readPastBadFlags(flags, commandLine[1:]), err))
 	})
 	return cmd
 }
@@ -52,51 +50,51 @@ func (l *launch) parse(args []string) bool {
 	flags := pflag.NewFlagSet("run", pflag.ContinueOnError)
 	flags.Usage = func() {}
 	flags.SetInterspersed(false)
-	for _, o := range l.options {
-		if slices.ContainsFunc(args, o.mayBeIn) {
+	for _, o := range config.Options() {
+		if slices.ContainsFunc(args, func(arg string) bool { return mayBeIn(o, arg) }) {
 			l.declare(flags, o)
 		}
 	}
 	err := flags.Parse(args)
-	l.spec.Args = flags.Args()
+	l.command = flags.Args()
 	return err == nil
 }
 
 // mayBeIn is true of every argument that gives the option, and of few others.
-func (o *option) mayBeIn(arg string) bool {
+func mayBeIn(o *config.Option, arg string) bool {
 	if long, ok := strings.CutPrefix(arg, "--"); ok {
-		return strings.HasPrefix(long, o.name)
+		return strings.HasPrefix(long, o.Name)
 	}
-	return o.short != "" && strings.HasPrefix(arg, "-") && strings.Contains(arg, o.short)
+	return o.Short != "" && strings.HasPrefix(arg, "-") && strings.Contains(arg, o.Short)
 }
 
-func (l *launch) declare(flags *pflag.FlagSet, o *option) {
-	flag := flags.VarPF(recorder{o, &l.given}, o.name, o.short, o.help)
-	flag.Hidden = o.help == ""
-	if o.arg == "" {
+func (l *launch) declare(flags *pflag.FlagSet, o *config.Option) {
+	flag := flags.VarPF(recorder{o, &l.given}, o.Name, o.Short, o.Help)
+	flag.Hidden = o.Help == ""
+	if o.Arg == "" {
 		flag.NoOptDefVal = "true"
 	}
 }
 
 // recorder notes a flag's values. They are set later, on top of the files'.
 type recorder struct {
-	option *option
-	given  *[]setting
+	option *config.Option
+	given  *[]config.Setting
 }
 
 func (r recorder) Set(value string) error {
-	*r.given = append(*r.given, setting{option: r.option, value: value})
+	*r.given = append(*r.given, config.Setting{Key: r.option.Name, Value: value})
 	return nil
 }
 
-func (r recorder) String() string { return r.option.standard }
+func (r recorder) String() string { return r.option.Default }
 
 // Type tells the shell completion which flags take no value, and which repeat.
 func (r recorder) Type() string {
 	switch {
-	case r.option.arg == "":
+	case r.option.Arg == "":
 		return "bool"
-	case r.option.repeat:
+	case r.option.Repeat:
 		return "stringArray"
 	}
 	return "string"
@@ -127,7 +125,7 @@ func (l *launch) readPastBadFlags(flags *pflag.FlagSet, args []string) error {
 	if len(args) > 0 && args[0] == "--" {
 		args = args[1:]
 	}
-	l.spec.Args = args
+	l.command = args
 	return first
 }
 
@@ -137,7 +135,7 @@ func (l *launch) badFlag(arg string, err error) error {
 	if _, needsValue := errors.AsType[*pflag.ValueRequiredError](err); needsValue {
 		return fmt.Errorf("%s needs a value", flag)
 	}
-	if near, isClose := l.nearest(strings.TrimLeft(flag, "-")); isClose {
+	if near, isClose := config.Nearest(strings.TrimLeft(flag, "-")); isClose {
 		return fmt.Errorf("unknown flag %s; did you mean --%s?", flag, near)
 	}
 	return fmt.Errorf(`unknown flag %s; see "cgrun --help"`, flag)

@@ -6,6 +6,8 @@ import (
 	"testing"
 
 	"github.com/spf13/pflag"
+
+	"github.com/cgrun/cgrun/internal/config"
 )
 
 // parse declares only the flags that it may need, and must read a line just as
@@ -19,11 +21,11 @@ func FuzzParseNeedsNoOtherFlag(f *testing.F) {
 	}
 	f.Fuzz(func(t *testing.T, line string) {
 		args := strings.Split(line, " ")
-		got, want := newLaunch(), newLaunch()
+		got, want := new(launch), new(launch)
 		all := allFlags(want)
 		ok, err := got.parse(args), all.Parse(args)
-		if ok != (err == nil) || ok && (!slices.EqualFunc(got.given, want.given, sameSetting) || !slices.Equal(got.spec.Args, all.Args())) {
-			t.Errorf("got %v, %v, %q; want %v, %v, %q", ok, got.given, got.spec.Args, err, want.given, all.Args())
+		if ok != (err == nil) || ok && (!slices.Equal(got.given, want.given) || !slices.Equal(got.command, all.Args())) {
+			t.Errorf("got %v, %v, %q; want %v, %v, %q", ok, got.given, got.command, err, want.given, all.Args())
 		}
 	})
 }
@@ -35,13 +37,13 @@ func FuzzReadPastBadFlags(f *testing.F) {
 	}
 	f.Fuzz(func(t *testing.T, line string) {
 		args := append([]string{"-q"}, strings.Split(line, " ")...)
-		got, want := newLaunch(), newLaunch()
+		got, want := new(launch), new(launch)
 		err := got.readPastBadFlags(allFlags(got), append([]string{"--bogus=secret"}, args...))
 		if err == nil || !strings.HasPrefix(err.Error(), "unknown flag --bogus;") {
 			t.Errorf("got %v", err)
 		}
-		if want.parse(args) && (!slices.EqualFunc(got.given, want.given, sameSetting) || !slices.Equal(got.spec.Args, want.spec.Args)) {
-			t.Errorf("got %v, %q; want %v, %q", got.given, got.spec.Args, want.given, want.spec.Args)
+		if want.parse(args) && (!slices.Equal(got.given, want.given) || !slices.Equal(got.command, want.command)) {
+			t.Errorf("got %v, %q; want %v, %q", got.given, got.command, want.given, want.command)
 		}
 	})
 }
@@ -50,10 +52,8 @@ func allFlags(l *launch) *pflag.FlagSet {
 	all := pflag.NewFlagSet("run", pflag.ContinueOnError)
 	all.Usage = func() {}
 	all.SetInterspersed(false)
-	for _, o := range l.options {
+	for _, o := range config.Options() {
 		l.declare(all, o)
 	}
 	return all
 }
-
-func sameSetting(a, b setting) bool { return a.option.name == b.option.name && a.value == b.value }

@@ -18,10 +18,16 @@ const (
 	Strict   Field = "Strict"
 	Terminal Field = "Terminal"
 
+	StopOnOverflow Field = "StopOnOverflow"
+
 	Timeout      Field = "Timeout"
 	IdleTimeout  Field = "IdleTimeout"
 	CPUTime      Field = "CPUTime"
 	OuterTimeout Field = "OuterTimeout"
+	ExitGrace    Field = "ExitGrace"
+	Grace        Field = "Grace"
+	KillWait     Field = "KillWait"
+	WaitAll      Field = "WaitAll"
 	StopSignal   Field = "StopSignal"
 
 	AllowMissing Field = "AllowMissing"
@@ -32,12 +38,15 @@ const (
 	Sampler      Field = "Sampler"
 	ID           Field = "ID"
 	Labels       Field = "Labels"
+	Detached     Field = "Detached"
+	History      Field = "History"
 	ReportFile   Field = "ReportFile"
 
 	Unit         Field = "Scope.Unit"
 	Description  Field = "Scope.Description"
 	Slice        Field = "Scope.Slice"
 	SliceInherit Field = "Scope.SliceInherit"
+	SendSIGHUP   Field = "Scope.SendSIGHUP"
 	Backend      Field = "Scope.Backend"
 	Manager      Field = "Scope.Manager"
 	CgroupParent Field = "Scope.Parent"

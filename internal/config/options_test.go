@@ -1,6 +1,7 @@
-package main
+package config
 
 import (
+	"cmp"
 	"os"
 	"path/filepath"
 	"reflect"
@@ -18,46 +19,40 @@ import (
 	"github.com/cgrun/cgrun/pkg/scope"
 )
 
-// withFlags returns a launch that has applied the flags, each NAME=VALUE, on
-// top of the files.
-func withFlags(t *testing.T, files []profile.Profile, flags ...string) *launch {
-	t.Helper()
-	l := newLaunch()
-	settings, err := l.read(files)
-	if err != nil {
-		t.Fatal(err)
+// flags makes settings, each from NAME=VALUE.
+func flags(assignments ...string) []Setting {
+	var settings []Setting
+	for _, assignment := range assignments {
+		key, value, _ := strings.Cut(assignment, "=")
+		settings = append(settings, Setting{Key: key, Value: value})
 	}
-	for _, flag := range flags {
-		name, value, _ := strings.Cut(flag, "=")
-		i := slices.IndexFunc(l.options, func(o *option) bool { return o.name == name })
-		settings = append(settings, setting{option: l.options[i], value: value})
-	}
-	if err := l.apply(settings); err != nil {
-		t.Fatal(err)
-	}
-	return l
+	return settings
 }
 
-func load(t *testing.T, name string) []profile.Profile {
+// withFlags returns a draft in which the flags have been set, and nothing derived.
+func withFlags(t *testing.T, assignments ...string) *draft {
 	t.Helper()
-	files, err := profile.Store{}.Load(name)
-	if err != nil {
+	d := newDraft(Request{Settings: flags(assignments...)})
+	files, unreadable := d.readFiles()
+	settings, err := d.layers(files, true)
+	if err := cmp.Or(unreadable, err, d.apply(settings)); err != nil {
 		t.Fatal(err)
 	}
-	return files
+	d.Spec.FieldNames = nil
+	return d
 }
 
-func loadText(t *testing.T, toml string) []profile.Profile {
+func writeProfile(t *testing.T, toml string) (file string) {
 	t.Helper()
-	file := filepath.Join(t.TempDir(), "p.toml")
+	file = filepath.Join(t.TempDir(), "p.toml")
 	if err := os.WriteFile(file, []byte(toml), 0o600); err != nil {
 		t.Fatal(err)
 	}
-	return load(t, file)
+	return file
 }
 
 func TestFlagsReachTheSpec(t *testing.T) {
-	for flags, want := range map[string]runner.Spec{
+	for line, want := range map[string]runner.Spec{
 		"timeout=1e-12 idle-timeout=2 cpu-time=3m outer-timeout=1h":   {Timeout: 1, IdleTimeout: 2 * time.Second, CPUTime: 3 * time.Minute, OuterTimeout: time.Hour},
 		"timeout=5 timeout=0 idle-timeout=infinity cpu-time=1e30":     {},
 		"grace=0 exit-grace=0s kill-wait=1ms":                         {Grace: runner.NoWait, ExitGrace: runner.NoWait, KillWait: time.Millisecond},
@@ -69,10 +64,10 @@ func TestFlagsReachTheSpec(t *testing.T) {
 		"label=a=1 label=b= label=a=2=3":                              {Labels: map[string]string{"a": "2=3", "b": ""}},
 		"working-directory=/ same-dir=true scratch=1 scratch=0":       {},
 	} {
-		got := withFlags(t, nil, strings.Fields(flags)...).spec
+		got := withFlags(t, strings.Fields(line)...).Spec
 		got.Scope = want.Scope
 		if !reflect.DeepEqual(got, want) {
-			t.Errorf("%s gives\n%+v, want\n%+v", flags, got, want)
+			t.Errorf("%s gives\n%+v, want\n%+v", line, got, want)
 		}
 	}
 }
@@ -83,7 +78,7 @@ func TestBuiltInProfilesAreValid(t *testing.T) {
 		t.Fatal(profiles, err)
 	}
 	for _, p := range profiles {
-		if err := checkFiles(load(t, p.Name)); err != nil || p.Description == "" {
+		if _, err := Show([]string{p.Name}, profile.Store{}, Caller{}); err != nil || p.Description == "" {
 			t.Errorf("%s, described as %q: %v", p.Name, p.Description, err)
 		}
 	}
@@ -94,17 +89,9 @@ func TestTheManualNamesEveryFlag(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	for _, o := range newLaunch().options {
-		if o.help != "" && !regexp.MustCompile("--"+o.name+"[ =`]").Match(manual) {
-			t.Errorf("the manual lacks --%s", o.name)
-		}
-	}
-}
-
-func TestHelpFitsTheScreen(t *testing.T) {
-	for line := range strings.Lines(runHelp(newRoot(nil))) {
-		if utf8.RuneCountInString(line) > 81 {
-			t.Errorf("wider than 80 columns: %s", line)
+	for _, o := range Options() {
+		if o.Help != "" && !regexp.MustCompile("--"+o.Name+"[ =`]").Match(manual) {
+			t.Errorf("the manual lacks --%s", o.Name)
 		}
 	}
 }
@@ -119,13 +106,13 @@ func FuzzPrintedSettingsReadBack(f *testing.F) {
 		if !utf8.ValidString(value) || len(value) > 1000 || value == "" || value == "--" {
 			return
 		}
-		l := withFlags(t, load(t, "fixture"), "label=k="+value, "setenv="+value, "setenv=B", "description="+value, "timeout=90", "memory=1g", "wait-all=yes")
-		printed := formatProfile(l.applied)
+		l := withFlags(t, "profile=fixture", "label=k="+value, "setenv=A="+strings.ReplaceAll(value, "\x00", ""), "setenv=B", "description="+value, "timeout=90", "memory=1g", "wait-all=yes")
+		printed := l.options.formatProfile(l.applied)
 		if flat := strings.ReplaceAll(printed, "\n", " "); text.Line(flat) != flat {
 			t.Errorf("not printable: %q", printed)
 		}
-		if again := withFlags(t, loadText(t, printed)); !reflect.DeepEqual(again.spec, l.spec) || !slices.Equal(again.env, l.env) {
-			t.Errorf("%s\nreads back as %+v, want %+v", printed, again.spec, l.spec)
+		if again := withFlags(t, "profile="+writeProfile(t, printed)); !reflect.DeepEqual(again.Spec, l.Spec) || !slices.Equal(again.env, l.env) {
+			t.Errorf("%s\nreads back as %+v, want %+v", printed, again.Spec, l.Spec)
 		}
 	})
 }

@@ -1,4 +1,4 @@
-package main
+package config
 
 import (
 	"encoding/json"
@@ -9,7 +9,7 @@ import (
 	"github.com/cgrun/cgrun/pkg/runner"
 )
 
-func (l *launch) addSidecar(value string) error {
+func (d *draft) addSidecar(value string) error {
 	// The decoder would turn a null into "", and a bad byte into U+FFFD.
 	var words []*string
 	if json.Unmarshal([]byte(value), &words) != nil || len(words) == 0 || slices.Contains(words, nil) || !utf8.ValidString(value) {
@@ -19,6 +19,6 @@ func (l *launch) addSidecar(value string) error {
 	for _, word := range words {
 		sidecar.Args = append(sidecar.Args, *word)
 	}
-	l.spec.Sidecars = append(l.spec.Sidecars, sidecar)
+	d.Spec.Sidecars = append(d.Spec.Sidecars, sidecar)
 	return nil
 }

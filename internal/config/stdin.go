@@ -1,0 +1,60 @@
+package config
+
+import (
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/cgrun/cgrun/internal/sandbox"
+)
+
+// openStdin makes the file that the setting "stdin" names the command's input.
+func (d *draft) openStdin() error {
+	info, err := os.Stat(d.Stdin)
+	switch {
+	case err != nil:
+		return err
+	case info.IsDir():
+		return fmt.Errorf("%s is a directory", d.Stdin)
+	case info.Mode().Type() == fs.ModeNamedPipe:
+		// The wait for a writer is left to the first read, which the run's deadlines cover.
+		f, err := d.openForReading(d.Stdin, unix.O_NONBLOCK)
+		if err == nil {
+			d.Spec.Stdin = namedPipe{f}
+		}
+		return err
+	}
+	f, err := d.openForReading(d.Stdin, unix.O_NOCTTY)
+	if err == nil {
+		// The runner would hand a bare *os.File to the command, and could then not
+		// count what is left unread.
+		d.Spec.Stdin = struct{ io.ReadSeeker }{f}
+	}
+	return err
+}
+
+// openForReading opens a file for the command. For a sandbox it follows no link
+// that an earlier command in that sandbox could have left.
+func (d *draft) openForReading(path string, flags int) (*os.File, error) {
+	if policy := d.Spec.Sandbox; policy != nil {
+		return sandbox.OpenFile(sandbox.Policy(*policy), d.Spec.Dir, path, os.O_RDONLY|flags, 0)
+	}
+	return os.OpenFile(path, os.O_RDONLY|flags, 0)
+}
+
+// namedPipe reads a pipe that may not have a writer yet.
+type namedPipe struct{ file *os.File }
+
+// Read polls first: a pipe that has never had a writer reads as ended, but does
+// not poll as ready.
+func (p namedPipe) Read(b []byte) (int, error) {
+	for {
+		_, err := unix.Poll([]unix.PollFd{{Fd: int32(p.file.Fd()), Events: unix.POLLIN}}, -1)
+		if err != unix.EINTR {
+			return p.file.Read(b)
+		}
+	}
+}
