@@ -1,8 +1,6 @@
 package scope
 
 import (
-	"bytes"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
@@ -108,36 +106,15 @@ func (l *Limits) readResources(r io.Reader) error {
 	if len(text) > maxResources {
 		return errors.New("the resources document is larger than 1 MiB")
 	}
-	text = bytes.TrimPrefix(text, []byte("\ufeff"))
-	decoder := json.NewDecoder(bytes.NewReader(text))
-	decoder.DisallowUnknownFields()
 	var resources specs.LinuxResources
-	if err := decoder.Decode(&resources); err != nil {
-		return fmt.Errorf("not an OCI LinuxResources document: %w", withLineNumber(text, err))
-	}
-	if _, err := decoder.Token(); !errors.Is(err, io.EOF) {
-		return errors.New("not an OCI LinuxResources document: there is more after its end")
+	if err := textfile.DecodeJSON(text, &resources, textfile.RefuseUnknown); err != nil {
+		return fmt.Errorf("not an OCI LinuxResources document: %w", err)
 	}
 	if err := l.edit(func(v values) error { return v.addResources(resources) }); err != nil {
 		return err
 	}
 	l.Resources.Devices = slices.Concat(l.Resources.Devices, resources.Devices)
 	return nil
-}
-
-// withLineNumber adds to a JSON error the line of text at which it arose.
-func withLineNumber(text []byte, err error) error {
-	offset := int64(len(text))
-	if bad, ok := errors.AsType[*json.SyntaxError](err); ok {
-		offset = bad.Offset - 1
-	} else if bad, ok := errors.AsType[*json.UnmarshalTypeError](err); ok {
-		offset = bad.Offset - 1
-	} else if errors.Is(err, io.EOF) {
-		return errors.New("it is empty")
-	} else if !errors.Is(err, io.ErrUnexpectedEOF) {
-		return err
-	}
-	return fmt.Errorf("line %d: %w", textfile.Line(text, max(int(offset), 0)), err)
 }
 
 // edit applies a change to a copy of the values. So a change that fails leaves l

@@ -25,11 +25,16 @@ func Read(f fs.File, name string) ([]byte, error) {
 	if len(data) > MaxBytes {
 		return nil, fmt.Errorf("%s is larger than 1 MiB", name)
 	}
-	data, _, err = transform.Bytes(unicode.BOMOverride(transform.Nop), data)
-	if err != nil {
+	if data, err = toUTF8(data); err != nil {
 		return nil, fmt.Errorf("%s: %w", name, err)
 	}
 	return data, nil
+}
+
+// toUTF8 decodes data as its byte order mark says, and drops the mark.
+func toUTF8(data []byte) ([]byte, error) {
+	text, _, err := transform.Bytes(unicode.BOMOverride(transform.Nop), data)
+	return text, err
 }
 
 // Line returns the number, from 1, of the line that holds the byte at offset.
