@@ -52,7 +52,7 @@ func (s *suite) build(ctx context.Context) error {
 		if !s.raced(p) || p.needsHost {
 			builds = append(builds, goCommand(ctx, false, "test", "-c", "-vet=off", "-o", filepath.Join(s.job, p.binary(false)), path))
 		}
-		if p.dir == "e2e" {
+		if p.dir == "e2e" || p.dir == "hack/compat" {
 			builds = append(builds, goCommand(ctx, false, "build", "-o", s.job+"/", "./cmd/..."))
 		}
 	}
