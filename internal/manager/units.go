@@ -48,6 +48,14 @@ func (c *Conn) InvocationID(ctx context.Context) Call {
 	return c.get(ctx, unitPrefix+"self", "Unit", "InvocationID")
 }
 
+// NotFound reports whether the manager says that it has no definition of a unit.
+func (c *Conn) NotFound(ctx context.Context, unit string) bool {
+	var object dbus.ObjectPath
+	var state string
+	return c.send(ctx, managerPath, service+".Manager.LoadUnit", unit).Result(ctx, &object) == nil &&
+		c.get(ctx, object, "Unit", "LoadState").Result(ctx, &state) == nil && state == "not-found"
+}
+
 // Start starts a transient unit and waits for its job.
 func (c *Conn) Start(ctx context.Context, unit string, properties []Property) error {
 	var auxiliary []struct {

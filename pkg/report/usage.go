@@ -21,12 +21,16 @@ type Usage struct {
 	OOMKills *int64 `json:"oom_kills,omitempty"`
 	// OOMEvents counts the times that memory ran out at the run's own ceiling.
 	OOMEvents *int64 `json:"oom_events,omitempty"`
+	// OOMDKills counts the times that systemd-oomd killed the run's processes. It is
+	// nil if that never happened. OOMKills counts only the kernel's kills.
+	OOMDKills *int64 `json:"oomd_kills,omitempty"`
 
 	// PIDsPeak counts threads as well as processes.
 	PIDsPeak     *int64 `json:"pids_peak,omitempty"`
 	RefusedForks *int64 `json:"refused_forks,omitempty"`
 
-	// The I/O figures are of block devices, summed.
+	// The I/O figures are of all block devices. A request to a stacked device, such
+	// as a logical volume, counts once.
 	IOReadBytes  *int64 `json:"io_read_bytes,omitempty"`
 	IOWriteBytes *int64 `json:"io_write_bytes,omitempty"`
 	IOReads      *int64 `json:"io_reads,omitempty"`

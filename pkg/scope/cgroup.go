@@ -36,6 +36,8 @@ type Cgroup struct {
 	// The kernel checks permission only when a file is opened, so they still work
 	// after a change of user or of the files' modes.
 	events, kill, freeze, cpuMax, ioMax *os.File
+	// throttledLeaves is nil except in the Payload of a Scope.
+	throttledLeaves *leafList
 }
 
 // Open opens a directory of a cgroup2 file system.
@@ -148,6 +150,7 @@ func (c *Cgroup) Close() error {
 	if c == nil {
 		return nil
 	}
+	c.throttledLeaves.each(func(leaf *Cgroup) { _ = leaf.Close() })
 	return closeAll(c.dir, c.events, c.kill, c.freeze, c.cpuMax, c.ioMax)
 }
 

@@ -118,7 +118,7 @@ func (c *Cgroup) Watch(ctx context.Context) <-chan struct{} {
 		default:
 		}
 	}
-	events, err := c.pollableEvents()
+	events, err := c.pollable(eventsFile)
 	go func() {
 		if err == nil {
 			follow(ctx, events, tick)
@@ -142,10 +142,10 @@ func follow(ctx context.Context, events *os.File, tick func()) {
 	}
 }
 
-func (c *Cgroup) pollableEvents() (*os.File, error) {
-	fd, err := c.open(eventsFile, unix.O_RDONLY|unix.O_NONBLOCK)
+func (c *Cgroup) pollable(name string) (*os.File, error) {
+	fd, err := c.open(name, unix.O_RDONLY|unix.O_NONBLOCK)
 	if err != nil {
 		return nil, err
 	}
-	return os.NewFile(uintptr(fd), eventsFile), nil
+	return os.NewFile(uintptr(fd), name), nil
 }

@@ -66,6 +66,10 @@ type Options struct {
 	// RuntimeMax is when systemd stops the unit by itself; zero is never.
 	// StopTimeout is its wait between TERM and KILL; zero is its default.
 	RuntimeMax, StopTimeout time.Duration
+
+	// optional are the assignments from SetProperty that a scope may ignore. They
+	// are kept so that Scope.Warnings can say when it does.
+	optional []string
 }
 
 // Placement is where a scope will be made, and how. It can be marshalled, and
@@ -88,6 +92,10 @@ type Placement struct {
 type plan struct {
 	Caller   location
 	Settings []setting
+	// LeafSettings are the copies that each leaf of the payload gets.
+	LeafSettings []setting
+	// Optional is Options.optional.
+	Optional []string
 	// Required is an option that a run without a scope would ignore, if any is set.
 	Required requirement
 
@@ -102,6 +110,8 @@ type plan struct {
 	User, SendSIGHUP           bool
 	Properties                 []string
 	RuntimeMax, StopTimeout    time.Duration
+	// MissingUnits are the units named in Properties that the manager does not know.
+	MissingUnits []string
 }
 
 // Place decides where a scope goes and refuses what cannot work. It changes
@@ -135,6 +145,7 @@ func Place(o Options) (Placement, error) {
 	if err := p.choose(o); err != nil {
 		return Placement{}, forbidWaiver(err, p.plan.Required)
 	}
+	p.plan.LeafSettings, p.plan.Optional = leafSettings(p.plan.Settings, p.inheritedCeilings()), o.optional
 	return p, nil
 }
 

@@ -66,6 +66,10 @@ func (o *Options) SetProperty(assignment string) (stopping Stopping, err error) 
 	if err != nil {
 		return Stopping{}, fault.Invalid(fault.Properties, "%s: %w", name, err)
 	}
+	if among(accountingProperties, name) || name == "Description" {
+		others := slices.DeleteFunc(slices.Clone(o.optional), func(old string) bool { return strings.HasPrefix(old, name+"=") })
+		o.optional = append(others, assignment)
+	}
 	return stopping, nil
 }
 

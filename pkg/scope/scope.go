@@ -63,6 +63,7 @@ func (s *Scope) createChildren(enter bool) (err error) {
 	if s.Payload, err = s.Root.makeChild(payloadName); err != nil {
 		return err
 	}
+	s.Payload.throttledLeaves = new(leafList)
 	if err := s.Payload.pin(); err != nil {
 		return err
 	}
@@ -71,9 +72,6 @@ func (s *Scope) createChildren(enter bool) (err error) {
 	}
 	return s.pinThrottles()
 }
-
-// NewLeaf makes a leaf under Payload, for the caller to close.
-func (s *Scope) NewLeaf(name string) (*Cgroup, error) { return s.Payload.makeChild(name) }
 
 // Leave moves the caller out of a scope of the Direct back end, so that it can
 // Remove it: to the creator's cgroup, or else to the scope's parent. It does
@@ -135,7 +133,7 @@ func Import(h Handover, files []*os.File) (*Scope, error) {
 	s := &Scope{
 		Root:         &Cgroup{path: h.Path},
 		Supervisor:   &Cgroup{path: path.Join(h.Path, supervisorName)},
-		Payload:      &Cgroup{path: path.Join(h.Path, payloadName)},
+		Payload:      &Cgroup{path: path.Join(h.Path, payloadName), throttledLeaves: new(leafList)},
 		InvocationID: h.InvocationID,
 		placement:    h.Placement,
 	}

@@ -175,8 +175,7 @@ func (s setting) explain(err error) error {
 	case err == nil, missing && !s.required():
 		return nil
 	case missing && s.File == swapMax:
-		var host unix.Sysinfo_t
-		if unix.Sysinfo(&host) == nil && host.Totalswap == 0 {
+		if !hostHasSwap() {
 			return nil
 		}
 		return fault.New(report.CodeCannotEnforce, fault.Swap, "cannot limit swap: this kernel does not account for it",

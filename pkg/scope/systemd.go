@@ -166,6 +166,7 @@ func (s *Scope) enrol(ctx context.Context) error {
 				return setUpErr
 			}
 		}
+		p.findMissingUnits(ctx, conn)
 		return invocation.Result(ctx, &id)
 	})
 	switch {

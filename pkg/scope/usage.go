@@ -2,6 +2,7 @@ package scope
 
 import (
 	"fmt"
+	"os"
 	"strconv"
 	"strings"
 	"time"
@@ -12,30 +13,35 @@ import (
 // Usage reads the counters of the cgroup and everything that was ever below
 // it. What the host does not count is nil, as is WallSeconds.
 func (c *Cgroup) Usage() report.Usage {
-	cpu, memory := c.text("cpu.stat"), c.text("memory.events")
+	cpu := c.text("cpu.stat")
+	hits := c.ceilingHits(cpu)
 	usage := report.Usage{
 		CPUSeconds:       seconds(counter(cpu, "usage_usec")),
 		UserSeconds:      seconds(counter(cpu, "user_usec")),
 		SystemSeconds:    seconds(counter(cpu, "system_usec")),
-		ThrottledSeconds: seconds(counter(cpu, "throttled_usec")),
-		ThrottledPeriods: counter(cpu, "nr_throttled"),
+		ThrottledSeconds: seconds(hits.throttledTime),
+		ThrottledPeriods: hits.throttledPeriods,
 
 		MemoryPeakBytes:  number(c.text("memory.peak")),
 		SwapPeakBytes:    number(c.text("memory.swap.peak")),
-		MemoryHighEvents: counter(memory, "high"),
-		OOMKills:         counter(memory, "oom_kill"),
-		OOMEvents:        counter(c.text("memory.events.local"), "oom"),
+		MemoryHighEvents: hits.high,
+		OOMKills:         hits.oomKills,
+		OOMEvents:        hits.oomEvents,
 
 		PIDsPeak:     number(c.text("pids.peak")),
-		RefusedForks: counter(c.text("pids.events"), "max"),
+		RefusedForks: hits.refusedForks,
 
 		CPUPressureSeconds:    stalled(c.text("cpu.pressure")),
 		MemoryPressureSeconds: stalled(c.text("memory.pressure")),
 		IOPressureSeconds:     stalled(c.text("io.pressure")),
 	}
-	if io, err := c.read("io.stat"); err == nil {
-		usage.IOReadBytes, usage.IOWriteBytes = sum(io, "rbytes="), sum(io, "wbytes=")
-		usage.IOReads, usage.IOWrites = sum(io, "rios="), sum(io, "wios=")
+	if hits.oomdKills > 0 {
+		usage.OOMDKills = &hits.oomdKills
+	}
+	if text, err := c.read("io.stat"); err == nil {
+		io := parseIOStat(text).totals(os.DirFS("/sys"))
+		usage.IOReadBytes, usage.IOWriteBytes = new(io["rbytes"]), new(io["wbytes"])
+		usage.IOReads, usage.IOWrites = new(io["rios"]), new(io["wios"])
 	}
 	return usage
 }
@@ -51,18 +57,6 @@ func (c *Cgroup) CPUTime() (time.Duration, error) {
 		return 0, fmt.Errorf("cpu.stat of %s reads %q", c.path, text)
 	}
 	return time.Duration(*used) * time.Microsecond, nil
-}
-
-// OOMGroupKilled reports whether the kernel ended this very cgroup, and not
-// just one below it, under OOMKill.
-func (c *Cgroup) OOMGroupKilled() bool {
-	local := c.text("memory.events.local")
-	if kills := counter(local, "oom_group_kill"); kills != nil {
-		return *kills > 0
-	}
-	// Before Linux 5.17 it must be inferred.
-	kills, own := counter(c.text("memory.events"), "oom_kill"), counter(local, "oom")
-	return kills != nil && *kills > 0 && own != nil && *own > 0 && c.text(oomGroup) == "1"
 }
 
 // CurrentMemory is the bytes in use now, or nil without the memory controller.
@@ -120,17 +114,11 @@ func counter(text, key string) *int64 {
 	return nil
 }
 
-// sum adds up the fields that start with prefix.
-func sum(text, prefix string) *int64 {
-	var total int64
-	for field := range strings.FieldsSeq(text) {
-		if value, ok := strings.CutPrefix(field, prefix); ok {
-			if n := number(value); n != nil {
-				total += *n
-			}
-		}
+func orZero(n *int64) int64 {
+	if n == nil {
+		return 0
 	}
-	return &total
+	return *n
 }
 
 // stalled reads the "some" line of a pressure file, which comes first.

@@ -68,6 +68,19 @@ func UID(pid int) (int, error) { return number(strconv.Itoa(pid)+"/status", "Uid
 // namespace: -1 once it is reaped, and 0 if it has none there.
 func PIDOf(pidfd int) (int, error) { return number("self/fdinfo/"+strconv.Itoa(pidfd), "Pid") }
 
+// KillPending reports whether SIGKILL has been sent to a process. The kernel shows
+// it as pending until the process is reaped.
+func KillPending(pid int) (bool, error) {
+	status, err := os.ReadFile("/proc/" + strconv.Itoa(pid) + "/status")
+	if err != nil {
+		return false, err
+	}
+	_, rest, _ := bytes.Cut(status, []byte("\nShdPnd:"))
+	line, _, _ := bytes.Cut(rest, []byte("\n"))
+	pending, err := strconv.ParseUint(string(bytes.TrimSpace(line)), 16, 64)
+	return pending&(1<<(unix.SIGKILL-1)) != 0, err
+}
+
 // number returns the first value on a "Key:" line that is not the file's first.
 func number(name, key string) (int, error) {
 	data, err := read(name, make([]byte, 1024))
