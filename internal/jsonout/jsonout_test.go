@@ -1,4 +1,4 @@
-package main
+package jsonout_test
 
 import (
 	"encoding/json"
@@ -6,16 +6,17 @@ import (
 	"testing"
 	"unicode/utf8"
 
+	"github.com/cgrun/cgrun/internal/jsonout"
 	"github.com/cgrun/cgrun/internal/text"
 )
 
-func FuzzPrintJSON(f *testing.F) {
+func FuzzWrite(f *testing.F) {
 	for _, seed := range []string{"<plain & é>", "\x1b[2J\x7f\u009b2J", "\\\u202e\U000E0001\U0001F600", "\xff"} {
 		f.Add(seed)
 	}
 	f.Fuzz(func(t *testing.T, s string) {
 		var out strings.Builder
-		if err := printJSON(&out, s); err != nil {
+		if err := jsonout.Write(&out, s); err != nil {
 			t.Fatal(err)
 		}
 		line := strings.TrimSuffix(out.String(), "\n")
