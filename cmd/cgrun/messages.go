@@ -34,9 +34,7 @@ func failures(r *report.Report) []string {
 	if r.Error != nil {
 		lines = append(lines, r.Error.Error())
 	}
-	if kills := r.Usage.OOMKills; r.Outcome == report.OOM || kills != nil && *kills > 0 {
-		lines = append(lines, outOfMemory(r))
-	}
+	lines = append(lines, ceilingsReached(r)...)
 	if c := r.Cleanup; c != nil && c.Verdict != report.Clean {
 		lines = append(lines, fmt.Sprintf("cleanup is %s: %s", c.Verdict, strings.Join(doubts(c), "; ")))
 	}
@@ -83,18 +81,6 @@ func ending(s report.Status) string {
 		return "died of " + s.Signal
 	}
 	return ""
-}
-
-func outOfMemory(r *report.Report) string {
-	where := figure(" at the limit of ", r.Limits.MemoryBytes, units.RoughSize)
-	if own := r.Usage.OOMEvents; own != nil && *own == 0 {
-		where = " in a nested run, an enclosing cgroup or the host"
-	}
-	line := "out of memory (OOM)" + where
-	if kills := r.Usage.OOMKills; kills != nil && *kills > 0 {
-		line += "; the kernel killed " + count(int(*kills), "")
-	}
-	return line
 }
 
 // doubts lists what stands between a cleanup and the verdict clean.

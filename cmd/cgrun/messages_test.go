@@ -32,6 +32,18 @@ func TestNotices(t *testing.T) {
 			"out of memory (OOM) at the limit of 64M; the kernel killed 2 processes",
 		},
 		{
+			report.Report{Outcome: report.OOM, Limits: report.Limits{MemoryBytes: new(int64(64 << 20))}, Usage: report.Usage{OOMKills: new(int64(0)), OOMDKills: new(int64(1))}},
+			`out of memory (OOM); systemd-oomd killed processes of the run, and "journalctl -u systemd-oomd" says why`,
+		},
+		{
+			report.Report{Outcome: report.Exited, Limits: report.Limits{PIDs: new(int64(9))}, Usage: report.Usage{RefusedForks: new(int64(2))}},
+			"the kernel refused 2 forks at the limit of 9 processes and threads (--pids)",
+		},
+		{
+			report.Report{Outcome: report.Exited, Limits: report.Limits{PIDs: new(int64(9))}, Usage: report.Usage{RefusedForks: new(int64(1)), PIDsPeak: new(int64(8))}},
+			"the kernel refused 1 fork at the process limit of a nested run or an enclosing cgroup",
+		},
+		{
 			report.Report{Outcome: report.Exited, Scratch: &report.Scratch{Path: "/s", Kept: true}, Warnings: []string{"w"},
 				Cleanup: cleanup(report.Cleanup{Verdict: report.Unclean, Reaper: report.Layer{State: report.Populated}, Survivors: some[:1], SurvivorsTotal: 1})},
 			"cleanup is unclean: 1 surviving process: a (pid 1); reaper populated\nkept the scratch directory /s\nwarning: w",

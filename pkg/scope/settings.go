@@ -107,6 +107,8 @@ func (s setting) propertyName() string {
 		return "MemoryLow"
 	case memoryMin:
 		return "MemoryMin"
+	case zswapMax:
+		return "MemoryZSwapMax"
 	}
 	return s.File
 }
