@@ -4,22 +4,21 @@ import (
 	"cmp"
 	"fmt"
 	"math/rand/v2"
-	"path"
 	"strings"
-)
 
-const maxUnitName = 255
+	"github.com/cgrun/cgrun/internal/manager"
+)
 
 // scopeName is the unit's name, and the directory's on the cgroup back end.
 func (o Options) scopeName() (string, error) {
 	if o.Unit != "" {
-		return typedUnitName(o.Unit, ".scope")
+		return manager.UnitName(o.Unit, ".scope")
 	}
 	id := o.ID
 	if id == "" {
 		id = fmt.Sprintf("%08x", rand.Uint32())
 	}
-	return typedUnitName("cgrun-"+id, ".scope")
+	return manager.UnitName("cgrun-"+id, ".scope")
 }
 
 // sliceName is the slice to ask for, or "" for the manager's default. own is
@@ -36,7 +35,7 @@ func (o Options) sliceName(own string, user bool) (string, error) {
 	if name == "" {
 		return "", nil
 	}
-	return typedUnitName(name, ".slice")
+	return manager.UnitName(name, ".slice")
 }
 
 // sliceOf is the innermost slice of a cgroup in the system's manager or in the
@@ -53,41 +52,4 @@ func sliceOf(cgroupPath string, user bool) (slice string) {
 		slice = strings.TrimPrefix(name, "_")
 	}
 	return slice
-}
-
-// typedUnitName makes a unit name of the given type, as systemd-run does: it
-// adds the suffix, turns "/" into "-" and escapes what a name cannot hold.
-func typedUnitName(given, suffix string) (string, error) {
-	if hasUnitType(given) && path.Ext(given) != suffix {
-		return "", fmt.Errorf("%q does not name a %s", given, suffix[1:])
-	}
-	var name strings.Builder
-	for _, b := range []byte(strings.TrimSuffix(given, suffix)) {
-		switch {
-		case b == '@':
-			return "", fmt.Errorf("%q: the name of a %s cannot hold \"@\"", given, suffix[1:])
-		case b == '/':
-			name.WriteByte('-')
-		case isUnitChar(rune(b)):
-			name.WriteByte(b)
-		default:
-			fmt.Fprintf(&name, `\x%02x`, b)
-		}
-	}
-	if name.Len() == 0 || name.Len()+len(suffix) > maxUnitName {
-		return "", fmt.Errorf("%.60q: the name of a %s takes 1 to %d bytes", given, suffix[1:], maxUnitName-len(suffix))
-	}
-	return name.String() + suffix, nil
-}
-
-func isUnitChar(r rune) bool {
-	return 'a' <= r && r <= 'z' || 'A' <= r && r <= 'Z' || '0' <= r && r <= '9' || strings.ContainsRune(`:-_.\`, r)
-}
-
-func hasUnitType(name string) bool {
-	switch path.Ext(name) {
-	case ".service", ".socket", ".target", ".device", ".mount", ".automount", ".swap", ".timer", ".path", ".slice", ".scope":
-		return true
-	}
-	return false
 }

@@ -3,6 +3,8 @@ package scope
 import (
 	"strings"
 	"testing"
+
+	"github.com/cgrun/cgrun/internal/manager"
 )
 
 func TestScopeNames(t *testing.T) {
@@ -40,11 +42,11 @@ func FuzzUnitName(f *testing.F) {
 		f.Add(seed)
 	}
 	f.Fuzz(func(t *testing.T, given string) {
-		name, err := typedUnitName(given, ".scope")
+		name, err := manager.UnitName(given, ".scope")
 		if err != nil {
 			return
 		}
-		if again, _ := typedUnitName(name, ".scope"); again != name || checkName(name) != nil || len(name) > maxUnitName {
+		if again, _ := manager.UnitName(name, ".scope"); again != name || checkName(name) != nil || len(name) > manager.MaxUnitName {
 			t.Fatalf("%q became %q, then %q", given, name, again)
 		}
 	})

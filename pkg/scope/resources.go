@@ -13,6 +13,7 @@ import (
 	specs "github.com/opencontainers/runtime-spec/specs-go"
 
 	"github.com/cgrun/cgrun/internal/fault"
+	"github.com/cgrun/cgrun/internal/manager"
 	"github.com/cgrun/cgrun/pkg/report"
 )
 
@@ -167,7 +168,7 @@ func (v values) addBlockIO(io *specs.LinuxBlockIO) error {
 func (v values) setFile(file, text string) error {
 	switch controller, _, _ := strings.Cut(file, "."); {
 	case !slices.Contains([]string{"cpu", "cpuset", "dmem", "hugetlb", "io", "memory", "misc", "pids", "rdma"}, controller),
-		strings.ContainsFunc(file, func(r rune) bool { return !isUnitChar(r) }):
+		strings.ContainsFunc(file, func(r rune) bool { return !manager.IsUnitChar(r) }):
 		return errors.New("this is not a file of a controller")
 	case file == "cpu.weight.nice" || file == "io.bfq.weight":
 		return fmt.Errorf("use %s.weight", controller)

@@ -73,7 +73,7 @@ func unitProperty(assignment string) (manager.Property, error) {
 	case "BindsTo", "After", "PartOf":
 		names := strings.Fields(value)
 		for _, unit := range names {
-			if !hasUnitType(unit) || strings.ContainsFunc(unit, func(r rune) bool { return r != '@' && !isUnitChar(r) }) {
+			if !manager.HasUnitType(unit) || strings.ContainsFunc(unit, func(r rune) bool { return r != '@' && !manager.IsUnitChar(r) }) {
 				return manager.Property{}, fmt.Errorf("%q is not a unit's name, such as db.service", unit)
 			}
 		}
