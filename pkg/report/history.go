@@ -5,13 +5,9 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"io/fs"
 	"os"
-	"path/filepath"
-	"slices"
-	"strings"
-	"syscall"
 
+	"github.com/cgrun/cgrun/internal/state/layout"
 	"github.com/cgrun/cgrun/internal/state/runid"
 )
 
@@ -21,7 +17,8 @@ const maxRecordBytes = 16 << 20
 
 // History is a directory of the reports of finished runs, without their
 // captured text: one file for each, named <id>.json. Any number of processes
-// may use it at once. Runs keep it to about 1000 records and 30 days.
+// may use it at once. Runs keep it to about 1000 records and 30 days. A record is
+// final: a run has none for as long as its outcome may still change.
 //
 // Whoever owns the directory can write anything there, so a record is
 // something to show and never grounds for a signal or a deletion.
@@ -33,42 +30,21 @@ type History struct {
 // /var/lib/cgrun/history for root, and cgrun/history under $XDG_STATE_HOME or
 // ~/.local/state for anyone else. It is nil for a user without a home.
 func DefaultHistory() *History {
-	if os.Geteuid() == 0 {
-		return &History{Dir: "/var/lib/cgrun/history"}
+	if dir := layout.OwnHistory(); dir != "" {
+		return &History{Dir: dir}
 	}
-	state := os.Getenv("XDG_STATE_HOME")
-	if !filepath.IsAbs(state) {
-		state = filepath.Join(os.Getenv("HOME"), ".local/state")
-	}
-	if !filepath.IsAbs(state) {
-		return nil
-	}
-	return &History{Dir: filepath.Join(state, "cgrun/history")}
+	return nil
 }
 
 // IDs returns the ids that have a record, sorted.
-func (h History) IDs() ([]string, error) {
-	entries, err := os.ReadDir(h.Dir)
-	if errors.Is(err, fs.ErrNotExist) {
-		return nil, nil
-	}
-	var ids []string
-	for _, entry := range entries {
-		if id, ok := strings.CutSuffix(entry.Name(), ".json"); ok && runid.Check(id) == nil {
-			ids = append(ids, id)
-		}
-	}
-	slices.Sort(ids)
-	return ids, err
-}
+func (h History) IDs() ([]string, error) { return layout.FinalIDs(h.Dir) }
 
 // Load returns one record. The error wraps fs.ErrNotExist if there is none.
 func (h History) Load(id string) (*Report, error) {
 	if err := runid.Check(id); err != nil {
 		return nil, err
 	}
-	// O_NONBLOCK keeps a FIFO in the record's place from hanging the reader.
-	f, err := os.OpenFile(filepath.Join(h.Dir, id+".json"), os.O_RDONLY|syscall.O_NOFOLLOW|syscall.O_NONBLOCK, 0)
+	f, err := layout.OpenFinal(h.Dir, id)
 	if err != nil {
 		return nil, err
 	}

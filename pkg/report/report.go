@@ -22,6 +22,11 @@ type Report struct {
 	ID      string   `json:"id"`
 	Command []string `json:"command"`
 	Origin
+	// Unit is the unit name that the caller chose, if any, as systemd spells it.
+	// It is set for a refusal too, and for a run that had no scope.
+	Unit string `json:"unit,omitempty"`
+	// Boot is set with Unit, to tell which of that name's runs is the latest.
+	Boot *Boot `json:"boot,omitempty"`
 
 	Outcome Outcome `json:"outcome"`
 	// Status is how the command's leader ended, whatever the outcome.
@@ -55,6 +60,15 @@ type Origin struct {
 	RunAs     *int              `json:"run_as,omitempty"`
 	Directory string            `json:"directory,omitempty"`
 	Labels    map[string]string `json:"labels,omitempty"`
+}
+
+// Boot dates a run by the time since the machine booted. Unlike the time of day,
+// that is never set back.
+type Boot struct {
+	// ID is the kernel's random id for the boot.
+	ID             string  `json:"id"`
+	StartedSeconds float64 `json:"started_seconds"`
+	EndedSeconds   float64 `json:"ended_seconds"`
 }
 
 // Outcome is why a run ended.

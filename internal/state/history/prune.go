@@ -13,17 +13,13 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/cgrun/cgrun/internal/state/runid"
+	"github.com/cgrun/cgrun/internal/state/layout"
 	"github.com/cgrun/cgrun/pkg/report"
 )
 
 const (
-	// LogSuffix follows the id in the name of a detached run's log.
-	LogSuffix     = ".log"
-	recordSuffix  = ".json"
-	partialSuffix = ".partial"
-	// tallyName grows by a byte with each Save, so that runs which know
-	// nothing of each other can share the cost of pruning.
+	// tallyName is a file that grows by a byte with each Save, so that runs which
+	// know nothing of each other can share the cost of pruning.
 	tallyName = ".saves"
 
 	maxRecords = 1000
@@ -41,8 +37,9 @@ type PruneOptions struct {
 	DryRun bool
 }
 
-// Prune removes the records beyond the bounds of age and count, and returns
-// their ids. A detached run's log goes with its record.
+// Prune removes the files of the ended runs that are beyond the bounds of age and
+// count, and returns their ids. A run that ended without a record is kept as long
+// as one with a record, so that its unit name does not come to mean an earlier run.
 func Prune(h report.History, o PruneOptions) ([]string, error) {
 	dir, err := os.OpenFile(h.Dir, os.O_RDONLY|unix.O_DIRECTORY, 0)
 	if errors.Is(err, fs.ErrNotExist) {
@@ -52,16 +49,19 @@ func Prune(h report.History, o PruneOptions) ([]string, error) {
 		return nil, err
 	}
 	defer dir.Close()
-	records, err := survey(dir, !o.DryRun)
+	runs, err := endedRuns(dir, !o.DryRun)
 	failures := []error{err}
 	before := cmp.Or(o.Before, time.Now().Add(-maxAge))
 	var pruned []string
-	for i, r := range records {
+	for i, r := range runs {
 		if i < maxRecords && !time.Unix(0, r.saved).Before(before) {
+			if !o.DryRun && r.provisional {
+				r.makeFinal(h.Dir)
+			}
 			continue
 		}
 		if !o.DryRun {
-			if err := r.remove(dir); err != nil {
+			if err := r.remove(h.Dir); err != nil {
 				if !errors.Is(err, fs.ErrNotExist) {
 					failures = append(failures, err)
 				}
@@ -73,50 +73,91 @@ func Prune(h report.History, o PruneOptions) ([]string, error) {
 	return pruned, errors.Join(failures...)
 }
 
-type record struct {
-	id     string
-	saved  int64
-	hasLog bool
+// run is what a history holds of one run.
+type run struct {
+	id string
+	// saved is when the latest of its record, provisional report and marker was written.
+	saved                            int64
+	record, provisional, marker, log bool
 }
 
-// survey returns the records, newest first. If asked to tidy, it removes the
-// halves of records whose writers were killed. A run waits for it, so it takes
-// one system call for each record.
-func survey(dir *os.File, tidy bool) ([]record, error) {
+// endedRuns returns the runs that will write nothing more, newest first. If asked
+// to tidy, it removes the files whose writers were killed before they wrote them
+// whole. A run waits for it, so it takes one system call for each record.
+func endedRuns(dir *os.File, tidy bool) ([]*run, error) {
 	names, err := dir.Readdirnames(-1)
-	logs := map[string]bool{}
-	for _, name := range names {
-		if id, ok := strings.CutSuffix(name, LogSuffix); ok {
-			logs[id] = true
-		}
-	}
-	fd, records := int(dir.Fd()), make([]record, 0, len(names))
+	fd, byID := int(dir.Fd()), make(map[string]*run, len(names))
 	for _, name := range names {
 		var stat unix.Stat_t
 		if unix.Fstatat(fd, name, &stat, unix.AT_SYMLINK_NOFOLLOW) != nil {
 			continue // Another process is pruning too.
 		}
-		if id, ok := strings.CutSuffix(name, recordSuffix); ok && runid.Check(id) == nil {
-			records = append(records, record{id, stat.Mtim.Nano(), logs[id]})
-		} else if tidy && strings.HasSuffix(name, partialSuffix) && time.Since(time.Unix(stat.Mtim.Unix())) > time.Hour {
-			_ = unix.Unlinkat(fd, name, 0)
+		id, kind := layout.Parse(name)
+		if strings.HasSuffix(name, partialSuffix) || kind == layout.Marker && stat.Size == 0 {
+			if tidy && time.Since(time.Unix(stat.Mtim.Unix())) > time.Hour {
+				_ = unix.Unlinkat(fd, name, 0)
+			}
+		} else if kind != "" {
+			if byID[id] == nil {
+				byID[id] = &run{id: id}
+			}
+			byID[id].add(kind, stat.Mtim.Nano())
 		}
 	}
-	slices.SortFunc(records, func(a, b record) int {
-		if a.saved != b.saved {
-			return cmp.Compare(b.saved, a.saved)
+	runs := make([]*run, 0, len(byID))
+	for _, r := range byID {
+		if r.marker || r.provisional {
+			if !layout.Unfinished(dir.Name(), r.id) {
+				runs = append(runs, r)
+			}
+		} else if r.record {
+			runs = append(runs, r)
 		}
-		return cmp.Compare(a.id, b.id)
-	})
-	return records, err
+	}
+	slices.SortFunc(runs, func(a, b *run) int { return cmp.Or(cmp.Compare(b.saved, a.saved), cmp.Compare(a.id, b.id)) })
+	return runs, err
 }
 
-func (r record) remove(dir *os.File) error {
-	path := filepath.Join(dir.Name(), r.id)
-	if r.hasLog {
-		_ = os.RemoveAll(path + LogSuffix) // gc finds a log that has no record.
+func (r *run) add(kind layout.Kind, written int64) {
+	switch kind {
+	case layout.Log:
+		r.log = true
+		return
+	case layout.Record:
+		r.record = true
+	case layout.Provisional:
+		r.provisional = true
+	case layout.Marker:
+		r.marker = true
 	}
-	if err := os.Remove(path + recordSuffix); err != nil {
+	r.saved = max(r.saved, written)
+}
+
+// makeFinal gives a dead controller's provisional report the name of a record,
+// for the programs that read the directory by themselves.
+func (r *run) makeFinal(dir string) {
+	record := layout.Record.Path(dir, r.id)
+	if _, err := os.Lstat(record); errors.Is(err, fs.ErrNotExist) {
+		_ = os.Rename(layout.Provisional.Path(dir, r.id), record)
+	}
+}
+
+// remove deletes the run's files. The error wraps fs.ErrNotExist if another
+// process was first.
+func (r *run) remove(dir string) error {
+	if r.log {
+		_ = os.RemoveAll(layout.Log.Path(dir, r.id)) // gc finds a log that has no record.
+	}
+	var err error
+	for _, file := range []struct {
+		kind   layout.Kind
+		exists bool
+	}{{layout.Marker, r.marker}, {layout.Provisional, r.provisional}, {layout.Record, r.record}} {
+		if file.exists {
+			err = os.Remove(file.kind.Path(dir, r.id))
+		}
+	}
+	if err != nil {
 		return fmt.Errorf("prune the history: %w", err)
 	}
 	return nil

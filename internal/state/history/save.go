@@ -1,4 +1,4 @@
-// Package history writes and prunes the records that a [report.History] reads.
+// Package history writes, visits and prunes the records of a [report.History].
 package history
 
 import (
@@ -8,20 +8,26 @@ import (
 	"fmt"
 	"io/fs"
 	"os"
-	"path/filepath"
 	"slices"
 
+	"golang.org/x/sys/unix"
+
+	"github.com/cgrun/cgrun/internal/state/layout"
 	"github.com/cgrun/cgrun/internal/state/runid"
 	"github.com/cgrun/cgrun/pkg/report"
 )
 
-// Save stores r without its captured text, replacing any record with its id.
-// A reader sees the whole record or none. Nothing is synced, so a power cut
-// may leave a record that readers report as damaged.
+// partialSuffix ends the name of a file that is still being written.
+const partialSuffix = ".partial"
+
+// Save stores r, without its captured text, as the run's final record. A reader
+// sees the whole record or none. Nothing is synced, so a power cut may leave a
+// record that readers report as damaged.
 func Save(h report.History, r *report.Report) error {
-	if err := save(h, r); err != nil {
+	if err := save(h, r, layout.Record); err != nil {
 		return fmt.Errorf("record the run in %s: %w", h.Dir, err)
 	}
+	_ = unix.Unlink(layout.Provisional.Path(h.Dir, r.ID))
 	if pruneDue(h) {
 		// The record is stored. What cannot be pruned now is tried again.
 		_, _ = Prune(h, PruneOptions{})
@@ -29,7 +35,13 @@ func Save(h report.History, r *report.Report) error {
 	return nil
 }
 
-func save(h report.History, r *report.Report) error {
+// SaveProvisional stores a report that Save is expected to replace. The run's
+// marker must be held, since readers take the report for final once it is not.
+func SaveProvisional(h report.History, r *report.Report) error {
+	return save(h, r, layout.Provisional)
+}
+
+func save(h report.History, r *report.Report, kind layout.Kind) error {
 	if err := runid.Check(r.ID); err != nil {
 		return err
 	}
@@ -48,7 +60,7 @@ func save(h report.History, r *report.Report) error {
 	}
 	_, err = f.Write(append(data, '\n'))
 	if err = cmp.Or(err, f.Close()); err == nil {
-		err = os.Rename(f.Name(), filepath.Join(h.Dir, r.ID+recordSuffix))
+		err = os.Rename(f.Name(), kind.Path(h.Dir, r.ID))
 	}
 	if err != nil {
 		_ = os.Remove(f.Name())

@@ -1,4 +1,5 @@
-// Package live is the note in which a run describes itself while it lasts.
+// Package live is how a run shows itself while it lasts: a note that describes
+// it, a marker file that it holds locked, and locks on its scope and its unit name.
 package live
 
 import (
@@ -22,19 +23,23 @@ const (
 // extended attribute.
 const maxBytes = 32 << 10
 
-// Note is what a run says of itself while it lasts, in the extended attribute
-// user.cgrun.run of its scope's directory. Every user of the host can read it,
-// as they can the command line, and the run's owner can write anything there:
-// it is something to show, never authority.
+// Note is what a run says of itself while it lasts. It is in the run's Marker, and
+// in the extended attribute user.cgrun.run of its scope's directory, where every
+// user of the host can read it. The run's owner can write anything in both places,
+// so a note is something to show and never grounds for a signal.
 type Note struct {
 	Schema  int      `json:"schema"`
 	ID      string   `json:"id"`
 	Command []string `json:"command"`
 	report.Origin
+	// Unit and Boot are as in the run's report.
+	Unit string       `json:"unit,omitempty"`
+	Boot *report.Boot `json:"boot,omitempty"`
 
-	// Backend is "systemd" or "cgroup".
+	// Backend is "systemd" or "cgroup", or empty if the run has no scope.
 	Backend string `json:"backend,omitempty"`
-	// Leader is the PID of the main group's leader, for display.
+	// Leader is the PID of the main group's leader, for display. It is zero
+	// until the run has been launched.
 	Leader int `json:"leader,omitempty"`
 	// SidecarLeaders are those of the further groups.
 	SidecarLeaders []int `json:"sidecar_leaders,omitempty"`
@@ -77,7 +82,7 @@ func (l Note) Encode() []byte {
 		l.Truncated = true
 	}
 	// Strings and numbers alone cannot fail to encode.
-	data, _ := json.Marshal(Note{Schema: report.Schema, ID: clip(l.ID, 64), Origin: report.Origin{UID: l.UID}, Truncated: true})
+	data, _ := json.Marshal(Note{Schema: report.Schema, ID: clip(l.ID, 64), Origin: report.Origin{UID: l.UID}, Leader: l.Leader, Truncated: true})
 	return data
 }
 

@@ -9,12 +9,11 @@ import (
 	"path/filepath"
 	"slices"
 	"strconv"
-	"strings"
 	"time"
 
 	"golang.org/x/sys/unix"
 
-	"github.com/cgrun/cgrun/internal/state/history"
+	"github.com/cgrun/cgrun/internal/state/layout"
 	"github.com/cgrun/cgrun/pkg/report"
 )
 
@@ -136,8 +135,8 @@ func Orphans(h report.History, before time.Time) (paths []string) {
 	recorded, _ := h.IDs()
 	entries, _ := os.ReadDir(h.Dir)
 	for _, entry := range entries {
-		id, isLog := strings.CutSuffix(entry.Name(), history.LogSuffix)
-		if _, hasRecord := slices.BinarySearch(recorded, id); !isLog || hasRecord {
+		id, kind := layout.Parse(entry.Name())
+		if _, hasRecord := slices.BinarySearch(recorded, id); kind != layout.Log || hasRecord {
 			continue
 		}
 		// A log has no lock in the moment after it is made.

@@ -3,7 +3,8 @@
 // A log is a directory, <id>.log, beside the run's record. It holds segments,
 // each named after the offset of its first byte. The first and the last two are
 // kept, so a reader gets the head and the tail and can count what lay between.
-// The writer locks the first segment for as long as it lives.
+// The writer locks the first segment for as long as it lives. What a full disk
+// refuses is counted in the name of an empty file, since a rename needs no room.
 package runlog
 
 import (
@@ -17,7 +18,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/cgrun/cgrun/internal/state/history"
+	"github.com/cgrun/cgrun/internal/state/layout"
 	"github.com/cgrun/cgrun/internal/state/runid"
 	"github.com/cgrun/cgrun/pkg/report"
 )
@@ -29,7 +30,7 @@ func path(h report.History, id string) (string, error) {
 	if h.Dir == "" {
 		return "", fs.ErrNotExist
 	}
-	return filepath.Join(h.Dir, id+history.LogSuffix), runid.Check(id)
+	return layout.Log.Path(h.Dir, id), runid.Check(id)
 }
 
 // Writer appends to a log. It is safe for concurrent use.
@@ -42,8 +43,8 @@ type Writer struct {
 	head, tail *os.File
 	// start is tail's offset, and end that of the next byte.
 	start, end int64
-	// lost counts the bytes that the disk has refused since it last took any.
-	lost int64
+	// loss is what the disk has refused, and stored is what the log says of that.
+	loss, stored loss
 }
 
 // Create starts a log that takes at most limit bytes, or 3 KiB if that is more.
@@ -65,6 +66,8 @@ func Create(h report.History, id string, limit int64) (*Writer, error) {
 		w.Remove()
 		return nil, fmt.Errorf("lock %s: %w", dir, err)
 	}
+	// Without this file, only a loss at the very end of the log goes unmentioned.
+	_ = os.WriteFile(w.stored.path(dir), nil, 0o600)
 	return w, nil
 }
 
@@ -76,25 +79,38 @@ func (w *Writer) create(offset int64) (*os.File, error) {
 	return os.OpenFile(w.segment(offset), os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
 }
 
-// Write never fails, since a full disk must not stop the run. What is lost is
-// counted in the log once there is room again.
+// Write never fails, since a full disk must not stop the run. A line in the log
+// stands for what is lost.
 func (w *Writer) Write(p []byte) (int, error) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
+	refused := int64(len(p))
 	if w.markLoss() {
-		w.lost = int64(len(p) - w.append(p))
-	} else {
-		w.lost += int64(len(p))
+		refused -= int64(w.append(p))
 	}
+	w.loss.total, w.loss.unmarked = w.loss.total+refused, w.loss.unmarked+refused
+	w.storeLoss()
 	return len(p), nil
 }
 
+// markLoss writes the line for the latest loss, and reports whether the log can
+// go on.
 func (w *Writer) markLoss() bool {
-	if w.lost == 0 {
+	if w.loss.unmarked == 0 {
 		return true
 	}
-	mark := fmt.Appendf(nil, "\n[cgrun: %d bytes could not be written]\n", w.lost)
-	return w.append(mark) == len(mark)
+	mark := w.loss.line()
+	if w.append(mark) < len(mark) {
+		return false
+	}
+	w.loss.unmarked = 0
+	return true
+}
+
+func (w *Writer) storeLoss() {
+	if w.loss != w.stored && os.Rename(w.stored.path(w.dir), w.loss.path(w.dir)) == nil {
+		w.stored = w.loss
+	}
 }
 
 func (w *Writer) append(p []byte) (written int) {
@@ -132,6 +148,7 @@ func (w *Writer) Close() (err error) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	w.markLoss()
+	w.storeLoss()
 	if w.tail != w.head {
 		err = w.tail.Close()
 	}

@@ -10,17 +10,34 @@ import (
 	"os"
 	"path/filepath"
 	"strconv"
+	"strings"
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/cgrun/cgrun/internal/state/runid"
 )
 
 // maxDepth bounds the descriptors that a removal holds open.
 const maxDepth = 512
 
-// Name returns a path for a run's directory, in the temporary directory.
+// Name returns a path for a run's directory, in the temporary directory. random
+// must come from runid.New.
 func Name(id, random string) (string, error) {
 	return filepath.Abs(filepath.Join(os.TempDir(), "cgrun-"+id+"-"+random))
+}
+
+// IDOf returns the id of the run that a directory of this name was made for, if
+// that id was one that cgrun made up.
+func IDOf(name string) (id string, ok bool) {
+	id, rest, ok := runid.In(name)
+	random, parted := strings.CutPrefix(rest, "-")
+	return id, ok && parted && runid.IsRandom(random)
+}
+
+// IsOf reports whether Name could have returned path for that run.
+func IsOf(path, id string) bool {
+	return filepath.IsAbs(path) && strings.HasPrefix(filepath.Base(path), "cgrun-"+id+"-")
 }
 
 // Make creates the directory for its owner alone; an id of -1 is the caller's.
