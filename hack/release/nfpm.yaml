@@ -16,6 +16,10 @@ contents:
   - {src: "${TREE}/lib/systemd/system/*", dst: /usr/lib/systemd/system/, expand: true}
   - {src: "${TREE}/share/cgrun", dst: /usr/share/cgrun, type: tree, expand: true}
   - {src: "${TREE}/share/doc/cgrun", dst: /usr/share/doc/cgrun, type: tree, expand: true}
+  # Each format has its own place for licences, which is kept where documentation is left out.
+  - {src: "${TREE}/share/licenses/cgrun/NOTICES", dst: /usr/share/doc/cgrun/copyright, packager: deb, expand: true}
+  - {src: "${TREE}/share/licenses/cgrun/NOTICES", dst: /usr/share/licenses/cgrun/NOTICES, type: license, packager: rpm, expand: true}
+  - {dst: /usr/share/licenses/cgrun, type: dir, packager: rpm}
   - {src: "${TREE}/share/man/man1/*", dst: /usr/share/man/man1/, expand: true}
   - {src: "${TREE}/share/bash-completion/completions/cgrun", dst: /usr/share/bash-completion/completions/cgrun, expand: true}
   - {src: "${TREE}/share/fish/vendor_completions.d/cgrun.fish", dst: /usr/share/fish/vendor_completions.d/cgrun.fish, expand: true}

@@ -2,13 +2,18 @@
 package release_test
 
 import (
+	"debug/buildinfo"
 	"debug/elf"
+	"maps"
+	"os"
 	"os/exec"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strings"
 	"testing"
 
+	"github.com/cgrun/cgrun/internal/must"
 	"github.com/cgrun/cgrun/internal/testhost"
 )
 
@@ -63,8 +68,54 @@ func TestPackages(t *testing.T) {
 				t.Errorf("%s.rpm lacks %s:\n%s", name, file, listing)
 			}
 		}
+		checkNotices(t, name)
 	}
 	installRPM(t, filepath.Join(repository, "dist", "cgrun_"+version+"_linux_amd64.rpm"))
+}
+
+// checkNotices checks that each package made from a binary has the whole licence of Go, and of every
+// module that the binary itself says it was linked from.
+func checkNotices(t *testing.T, binary string) {
+	data, err := os.ReadFile(binary + ".NOTICES")
+	must.Do(t, err)
+	notices := string(data)
+	info, err := buildinfo.ReadFile(binary)
+	must.Do(t, err)
+	directories := map[string]string{"Go " + info.GoVersion: run(t, ".", "go", "env", "GOROOT")}
+	for _, dep := range info.Deps {
+		directories[dep.Path+" "+dep.Version] = run(t, ".", "go", "list", "-m", "-f", "{{.Dir}}", dep.Path)
+	}
+	for component, directory := range directories {
+		entries, err := os.ReadDir(strings.TrimSpace(directory))
+		must.Do(t, err)
+		for _, entry := range entries {
+			if name := strings.ToUpper(entry.Name()); strings.HasPrefix(name, "LICENSE") || strings.HasPrefix(name, "NOTICE") {
+				text, err := os.ReadFile(filepath.Join(strings.TrimSpace(directory), entry.Name()))
+				must.Do(t, err)
+				if !strings.Contains(notices, component+": "+entry.Name()+"\n\n"+string(text)) {
+					t.Errorf("%s.NOTICES lacks the %s of %s", binary, entry.Name(), component)
+				}
+			}
+		}
+	}
+	named := map[string]bool{}
+	for _, heading := range regexp.MustCompile(`(?m)^======== (.+): `).FindAllStringSubmatch(notices, -1) {
+		named[heading[1]] = true
+	}
+	if got, want := slices.Sorted(maps.Keys(named)), slices.Sorted(maps.Keys(directories)); !slices.Equal(got, want) {
+		t.Errorf("%s.NOTICES names %q, and the binary has %q", binary, got, want)
+	}
+
+	for format, extract := range map[string]string{
+		".tar.gz": `tar -xOf "$0" --wildcards '*/share/licenses/cgrun/NOTICES'`,
+		".deb":    `dpkg-deb --fsys-tarfile "$0" | tar -xO ./usr/share/doc/cgrun/copyright`,
+		".rpm":    `rpm --root "$1" --install --ignorearch --excludedocs "$0" && cat "$1"/usr/share/licenses/cgrun/NOTICES`,
+	} {
+		// The output of rpm may start with a warning that this is not its kind of system.
+		if got := run(t, ".", "sh", "-c", extract, binary+format, t.TempDir()); !strings.HasSuffix(got, notices) {
+			t.Errorf("%s%s has other notices:\n%.500s", binary, format, got)
+		}
+	}
 }
 
 // installRPM uses an empty root, where any hard dependency would be unmet.
