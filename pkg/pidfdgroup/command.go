@@ -23,6 +23,9 @@ type Command struct {
 	Path string
 	// Env is the exact environment; nil is an empty one.
 	Env []string
+	// PIDVariables name further variables, whose value is the leader's own PID as
+	// it sees it. Socket activation's LISTEN_PID is one. They must not be in Env.
+	PIDVariables []string
 	// Dir is the working directory; empty is this process's.
 	Dir string
 	// Files are the command's descriptors by number. It gets no others.
@@ -100,7 +103,8 @@ func (c *Command) check() error {
 		return errors.New("no command")
 	}
 	hasNUL := func(text string) bool { return strings.IndexByte(text, 0) >= 0 }
-	if slices.ContainsFunc(c.Args, hasNUL) || slices.ContainsFunc(c.Env, hasNUL) || hasNUL(c.Path) || hasNUL(c.Dir) {
+	if slices.ContainsFunc(c.Args, hasNUL) || slices.ContainsFunc(c.Env, hasNUL) || slices.ContainsFunc(c.PIDVariables, hasNUL) ||
+		hasNUL(c.Path) || hasNUL(c.Dir) {
 		return errors.New("an argument, variable or path contains a NUL byte")
 	}
 	// The kernel takes 32 bits, and reads -1 as "leave it as it is".

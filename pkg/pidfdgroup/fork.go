@@ -106,6 +106,7 @@ func (s *script) clone(call *step) int {
 			s.message.anchor = s.anchor.fork()
 		}
 		if s.prepare(s.anchor.before, len(s.steps)) && s.wait() {
+			s.writePID()
 			status = s.exec()
 		}
 	}
@@ -154,6 +155,25 @@ func (s *script) wait() bool {
 	n := sys(unix.SYS_READ, s.socket, uintptr(unsafe.Pointer(&s.word)), 1, 0)
 	s.message.step = eventAbandoned
 	return n == 1 && s.word == releaseWord
+}
+
+// writePID fills in the variables that hold the gate's own PID.
+//
+//go:nosplit
+//go:norace
+//go:nocheckptr
+func (s *script) writePID() {
+	for _, value := range s.pidValues {
+		pid, digits := uint(sys(unix.SYS_GETPID, 0, 0, 0, 0)), uint(0)
+		for rest := pid; rest > 0; rest /= 10 {
+			digits++
+		}
+		// The condition also spares the bounds check, whose failure needs a stack.
+		for i := digits - 1; i < pidDigits; i-- {
+			value[i] = '0' + byte(pid%10)
+			pid /= 10
+		}
+	}
 }
 
 // exec searches as execvp does, and returns a shell's status for the failure.

@@ -243,3 +243,12 @@ func TestGateWaitsInItsCgroup(t *testing.T) {
 		})
 	}
 }
+
+func TestPIDVariablesHoldTheLeadersOwnPID(t *testing.T) {
+	t.Parallel()
+	got := run(t, Command{Args: shell(`echo "$$ $A $LONGER_NAME $KEPT"`), Env: []string{"KEPT=x"}, PIDVariables: []string{"A", "LONGER_NAME"}})
+	pid, _, _ := strings.Cut(got, " ")
+	if want := fmt.Sprintf("%s %[1]s %[1]s x\n", pid); got != want {
+		t.Errorf("got %q, want %q", got, want)
+	}
+}

@@ -28,6 +28,8 @@ type script struct {
 	searching bool
 	argv      uintptr
 	envp      uintptr
+	// pidValues are the places in envp where the gate writes its own PID.
+	pidValues []*[pidDigits + 1]byte
 	// shell runs a file with no "#!" line; shellArgv[1] is left for its path.
 	shell     uintptr
 	shellArgv []uintptr
@@ -111,10 +113,25 @@ func newScript(c *Command, socket, procs, anchor int) *script {
 	s.programs = s.cStrings(paths)[:len(paths)]
 	s.searching = !strings.Contains(c.program(), "/")
 	argv := s.cStrings(c.Args)
-	s.argv, s.envp = pin(s, &argv[0]), pin(s, &s.cStrings(c.Env)[0])
+	s.argv, s.envp = pin(s, &argv[0]), pin(s, &s.environment(c)[0])
 	s.shell = s.cString("/bin/sh")
 	s.shellArgv = append([]uintptr{s.shell}, argv...)
 	return s
+}
+
+// pidDigits is the most digits that a PID has.
+const pidDigits = 10
+
+// environment returns the command's variables as a list of C strings. It leaves
+// the values of c.PIDVariables blank, since only the gate can know its own PID.
+func (s *script) environment(c *Command) []uintptr {
+	list := s.cStrings(c.Env)
+	for _, name := range c.PIDVariables {
+		entry := append([]byte(name+"="), make([]byte, pidDigits+1)...)
+		s.pidValues = append(s.pidValues, (*[pidDigits + 1]byte)(entry[len(name)+1:]))
+		list = slices.Insert(list, len(list)-1, pin(s, &entry[0]))
+	}
+	return list
 }
 
 // busy returns the descriptor numbers that c reads from or assigns.
