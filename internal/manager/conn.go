@@ -37,6 +37,9 @@ type Conn struct {
 	socket net.Conn
 	input  *bufio.Reader
 	serial uint32
+	// destination is who a bus daemon is to pass the calls to. It is "" on a
+	// private socket.
+	destination string
 	// replies and jobs hold what has arrived and was not yet asked for.
 	replies map[uint32]*dbus.Message
 	jobs    map[dbus.ObjectPath]string
@@ -113,6 +116,9 @@ func (c *Conn) send(ctx context.Context, object dbus.ObjectPath, method string, 
 		dbus.FieldInterface: dbus.MakeVariant(method[:dot]),
 		dbus.FieldMember:    dbus.MakeVariant(method[dot+1:]),
 	}}
+	if c.destination != "" {
+		message.Headers[dbus.FieldDestination] = dbus.MakeVariant(c.destination)
+	}
 	if len(args) > 0 {
 		message.Headers[dbus.FieldSignature] = dbus.MakeVariant(dbus.SignatureOf(args...))
 	}

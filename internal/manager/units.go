@@ -58,17 +58,33 @@ func (c *Conn) NotFound(ctx context.Context, unit string) bool {
 
 // Start starts a transient unit and waits for its job.
 func (c *Conn) Start(ctx context.Context, unit string, properties []Property) error {
+	return c.start(ctx, unit, "fail", properties)
+}
+
+// StartAlone is like Start, but neither starts nor waits for the units that the
+// new one depends on.
+func (c *Conn) StartAlone(ctx context.Context, unit string, properties []Property) error {
+	return c.start(ctx, unit, "ignore-dependencies", properties)
+}
+
+func (c *Conn) start(ctx context.Context, unit, mode string, properties []Property) error {
 	var auxiliary []struct {
 		Name       string
 		Properties []Property
 	}
-	return c.awaitStart(ctx, c.send(ctx, managerPath, service+".Manager.StartTransientUnit", unit, "fail", properties, auxiliary))
+	return c.awaitStart(ctx, c.send(ctx, managerPath, service+".Manager.StartTransientUnit", unit, mode, properties, auxiliary))
 }
 
-// Rejoin waits for a start that was asked for on a connection since lost. It
-// changes nothing of a scope that has started.
-func (c *Conn) Rejoin(ctx context.Context, unit string) error {
+// EnsureStarted starts a unit that the manager knows already, or joins a start
+// that is under way, and waits for the job. It changes nothing of a unit that
+// has started.
+func (c *Conn) EnsureStarted(ctx context.Context, unit string) error {
 	return c.awaitStart(ctx, c.send(ctx, managerPath, service+".Manager.StartUnit", unit, "fail"))
+}
+
+// EnsureStartedAlone is like EnsureStarted, but ignores the unit's dependencies.
+func (c *Conn) EnsureStartedAlone(ctx context.Context, unit string) error {
+	return c.awaitStart(ctx, c.send(ctx, managerPath, service+".Manager.StartUnit", unit, "ignore-dependencies"))
 }
 
 func (c *Conn) awaitStart(ctx context.Context, request Call) error {

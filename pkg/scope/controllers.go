@@ -88,6 +88,10 @@ func (p *Placement) checkControllers(available []string) error {
 		remedy = `as root, put "[Service]" and "Delegate=cpu cpuset io memory pids" in ` +
 			"/etc/systemd/system/user@.service.d/cgrun-delegate.conf, run systemctl daemon-reload and restart your user manager"
 	}
+	if service := enclosingService(p.plan.Enclosing); service.Dir != "" && fileText(service.Dir+"/"+subtreeFile) == "" &&
+		slices.Contains(p.hostControllers(), controller) {
+		remedy = "add Delegate=yes to " + service.String()
+	}
 	if p.plan.User {
 		holder = "your user manager"
 	}

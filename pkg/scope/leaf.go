@@ -121,13 +121,15 @@ func (v values) processors() float64 {
 
 // inheritedCeilings reads the ceilings that the command would have found in its
 // own cgroup without a scope, if they still bind it. They do on the Direct back
-// end, whose scope lies below them.
+// end, whose scope lies below them, and in a unit that has copied a service's.
 func (p *Placement) inheritedCeilings() values {
-	if p.Backend != Direct {
-		return nil
-	}
 	dir := p.plan.ParentDir
-	if p.Nested {
+	switch {
+	case p.leftService():
+		dir = p.plan.Service.Dir
+	case p.Backend != Direct:
+		return nil
+	case p.Nested:
 		// The caller's leaf has the copies of every run around it.
 		dir = p.plan.Caller.Dir
 	}

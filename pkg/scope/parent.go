@@ -43,6 +43,10 @@ func (p *Placement) outerLevels() int {
 
 // inspectParent works out what prepareParent must do, and changes nothing.
 func (p *Placement) inspectParent(parent *Cgroup) (parentChanges, error) {
+	service := &p.plan.Service
+	if service.Inside && !service.Delegated {
+		return parentChanges{}, nil
+	}
 	available, err := parent.controllers(controllersFile)
 	if err != nil {
 		return parentChanges{}, err
@@ -71,12 +75,18 @@ func (p *Placement) inspectParent(parent *Cgroup) (parentChanges, error) {
 	if err != nil || len(members) == 0 {
 		return found, err
 	}
+	alone := slices.Equal(members, []int{os.Getpid()})
+	// A service delegates its cgroup for this purpose, so accounting is reason enough.
+	if alone && service.Inside {
+		found.leave = true
+		return found, nil
+	}
 	// A cgroup with processes cannot hand out controllers, unless it is the root of
 	// the hierarchy. The root is the only cgroup that has no cgroup.type file.
 	if _, err := parent.read("cgroup.type"); len(found.needed) == 0 || errors.Is(err, unix.ENOENT) {
 		return parentChanges{needed: found.needed}, nil
 	}
-	if found.leave = slices.Equal(members, []int{os.Getpid()}); !found.leave {
+	if found.leave = alone; !alone {
 		return parentChanges{}, firstRequirementOn(p.plan.Settings, found.needed[0]).cannotEnforce(
 			fmt.Sprintf("cgroup %s holds other processes, so it cannot hand out the %s controller", parent.path, found.needed[0]),
 			"make cgrun its only process (exec it), or give a "+fault.CgroupParent.String()+" that holds none")

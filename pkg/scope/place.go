@@ -57,6 +57,12 @@ type Options struct {
 	// Parent is where the Direct back end makes the scope: a directory, or a
 	// cgroup's path from the root. If empty, it is the caller's own cgroup.
 	Parent string
+	// InService matters only to a caller that systemd executed for one of a
+	// service's Exec lines. With it, Auto makes the scope inside that service's
+	// cgroup, on the Direct back end, so that the service's limits keep applying.
+	// If an option cannot be honoured there, the scope is a unit that is bound to
+	// the service, and Scope.Warnings says so.
+	InService bool
 
 	Limits Limits
 	// Properties are the NAME=VALUE assignments that only a unit can hold, as
@@ -102,6 +108,9 @@ type plan struct {
 	// ParentDir and ParentPath name the parent cgroup on the Direct back end.
 	// Enclosing is the directory of the payload that the caller is in, if any.
 	ParentDir, ParentPath, Enclosing string
+
+	// Service is the service that started the caller, if Options.InService is set.
+	Service ownService
 
 	// The remaining fields are for the Systemd back end. Mark is a random text in
 	// the unit's Documentation, which tells it from any other unit of its name.
@@ -185,6 +194,11 @@ func (p *Placement) choose(o Options) (err error) {
 	}
 	p.plan.Enclosing = enclosingPayload(p.plan.Caller.Dir)
 	p.Nested = p.plan.Enclosing != ""
+	if o.InService && !p.Nested {
+		if err := p.considerService(o); err != nil || p.plan.Service.Inside {
+			return err
+		}
+	}
 	if !p.Nested && (o.Backend == Systemd || o.Backend == Auto && o.Parent == "" && manager.IsInit()) {
 		p.Backend = Systemd
 		return p.placeUnit(o)

@@ -39,8 +39,11 @@ func (p *Placement) placeUnit(o Options) (err error) {
 	uid := os.Geteuid()
 	plan := &p.plan
 	plan.User = o.Manager == User || o.Manager == "" && uid != 0
-	if plan.Socket, err = managerSocket(plan.User, uid); err != nil {
+	if err := p.checkMountWritable(); err != nil {
 		return err
+	}
+	if plan.Socket, err = managerSocket(plan.User, uid); err != nil {
+		return plan.Service.withServiceRemedy(err)
 	}
 	// The manager's own scope has no unit file, so systemd would not report this
 	// name as taken. It would give that scope the run's properties and timer.
@@ -60,6 +63,9 @@ func (p *Placement) placeUnit(o Options) (err error) {
 	if name := firstFilter(plan.Properties); name != "" && plan.User {
 		return fault.New(report.CodeCannotEnforce, fault.Properties, name+" does nothing under a user manager",
 			runAsRoot(uid)+", or use "+fault.Sandbox.String())
+	}
+	if p.leftService() {
+		p.followService()
 	}
 	if len(neededControllers(plan.Settings)) == 0 {
 		return nil
@@ -173,7 +179,7 @@ func (s *Scope) enrol(ctx context.Context) error {
 	case setUpErr != nil:
 		return setUpErr
 	case manager.Absent(err):
-		return noManager(p.plan.User, err.Error())
+		return p.plan.Service.withServiceRemedy(noManager(p.plan.User, err.Error()))
 	case err != nil:
 		return p.notStarted(err)
 	}
@@ -196,9 +202,14 @@ func (p *Placement) talk(ctx context.Context, exchange func(*manager.Conn) error
 // an earlier request, on a connection since lost, may have reached the manager.
 func (p *Placement) startUnit(ctx context.Context, conn *manager.Conn, properties []manager.Property, repeated bool) error {
 	defaultTasks := conn.DefaultTasksMax(ctx)
-	err := conn.Start(ctx, p.Unit, properties)
+	var err error
+	if p.canBindToService() {
+		err = p.startBound(ctx, conn, properties)
+	} else {
+		err = conn.Start(ctx, p.Unit, properties)
+	}
 	if repeated && errors.Is(err, manager.ErrUnitExists) {
-		err = conn.Rejoin(ctx, p.Unit)
+		err = p.rejoinStart(ctx, conn)
 	}
 	if err != nil {
 		return err
@@ -208,6 +219,15 @@ func (p *Placement) startUnit(ctx context.Context, conn *manager.Conn, propertie
 		p.moveDefaultTasksMax(tasks)
 	}
 	return err
+}
+
+// rejoinStart waits for a start that was asked for on a connection since lost.
+func (p *Placement) rejoinStart(ctx context.Context, conn *manager.Conn) error {
+	if p.canBindToService() {
+		// An ordinary start would also start the service that the unit is bound to.
+		return conn.EnsureStartedAlone(ctx, p.Unit)
+	}
+	return conn.EnsureStarted(ctx, p.Unit)
 }
 
 func (s *Scope) setUpUnit() (err error) {

@@ -14,13 +14,17 @@ import (
 )
 
 // Warnings names the options that the host has accepted but that have no effect
-// there, each with the reason.
+// there, each with the reason. It also says if the scope is outside the caller's
+// service in spite of Options.InService.
 func (s *Scope) Warnings() []string {
 	var warnings []string
 	warn := func(name, reason string) {
 		if warning := name + " has no effect: " + reason; reason != "" && !slices.Contains(warnings, warning) {
 			warnings = append(warnings, warning)
 		}
+	}
+	if warning := s.placement.serviceWarning(); warning != "" {
+		warnings = append(warnings, warning)
 	}
 	plan := &s.placement.plan
 	for _, want := range plan.Settings {
