@@ -39,6 +39,7 @@ func TestRenameSpellsFieldsAsTheCallerDoes(t *testing.T) {
 		"add " + fault.ReadOnly.Is("/a=b"):    "add --ro /a=b",
 		"use " + fault.Sandbox.String() + ".": "use --sandbox.",
 		fault.Cache.Is("false"):               "--cache=false",
+		fault.ReadOnly.Is("truest"):           "--ro truest",
 		fault.Cache.Is("true"):                "--cache",
 		"drop " + fault.Manager.Is("user"):    "drop --user",
 		fault.Nice.Is("3"):                    "Spec.Nice=3",

@@ -2,9 +2,10 @@ package fault
 
 import (
 	"cmp"
-	"maps"
 	"slices"
 	"strings"
+	"unicode"
+	"unicode/utf8"
 
 	"github.com/cgrun/cgrun/pkg/report"
 )
@@ -20,15 +21,41 @@ func (n Names) Rename(text string) string {
 	if len(n) == 0 || !strings.Contains(text, mentionPrefix) {
 		return text
 	}
-	// A Replacer takes the first of its patterns that fits, and one field's path
-	// may be the start of another's.
-	longestFirst := slices.SortedFunc(maps.Keys(n), func(a, b string) int { return cmp.Compare(len(b), len(a)) })
-	var pairs []string
-	for _, field := range longestFirst {
-		mention, name := mentionPrefix+field, n[field]
-		pairs = append(pairs, mention+"=true", name, mention+"=false", name+"=false", mention+"=", name+" ", mention, name)
+	var renamed strings.Builder
+	for {
+		before, rest, found := strings.Cut(text, mentionPrefix)
+		if renamed.WriteString(before); !found {
+			return renamed.String()
+		}
+		field := n.longestAtStart(rest)
+		name := cmp.Or(n[field], mentionPrefix)
+		switch text = rest[len(field):]; {
+		case field == "", startsWithWord(text, "=false"):
+		case startsWithWord(text, "=true"):
+			text = text[len("=true"):]
+		case strings.HasPrefix(text, "="):
+			name, text = name+" ", text[1:]
+		}
+		renamed.WriteString(name)
 	}
-	return strings.NewReplacer(pairs...).Replace(text)
+}
+
+// longestAtStart returns the key that text begins with, or "". One field's path may
+// be the start of another's, so the longest counts.
+func (n Names) longestAtStart(text string) (longest string) {
+	for field := range n {
+		if len(field) > len(longest) && startsWithWord(text, field) {
+			longest = field
+		}
+	}
+	return longest
+}
+
+// startsWithWord reports whether text begins with word, and no letter or digit follows.
+func startsWithWord(text, word string) bool {
+	rest, starts := strings.CutPrefix(text, word)
+	next, _ := utf8.DecodeRuneInString(rest)
+	return starts && !unicode.IsLetter(next) && !unicode.IsDigit(next)
 }
 
 // RenameError returns err with its text renamed. It wraps a renamed
