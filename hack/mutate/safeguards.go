@@ -26,7 +26,7 @@ func safeguards() []safeguard {
 			host, "./" + teardown, "TestEachLayerStandsAlone",
 		},
 		{
-			"reaper-probe", teardown + "/evidence.go", "layer(r.Reaper.Populated())", "layer(false, nil)",
+			"reaper-probe", teardown + "/evidence.go", "layer(t.Reaper.Populated())", "layer(false, nil)",
 			host, "./" + teardown, "TestEachLayerStandsAlone",
 		},
 		{
@@ -34,19 +34,19 @@ func safeguards() []safeguard {
 			host, "./" + teardown, "TestEachLayerStandsAlone",
 		},
 		{
-			"orphan-kill", teardown + "/teardown.go", "r.Reaper.Signal(pid, unix.SIGKILL)", "r.Reaper.Signal(pid)",
+			"orphan-kill", teardown + "/stop.go", "t.Reaper.Signal(pid, unix.SIGKILL)", "t.Reaper.Signal(pid)",
 			host, "./" + teardown, "TestOrphansAreFoundLevelByLevel",
 		},
 		{
-			"cgroup-kill", teardown + "/teardown.go", "r.note(r.Payload.Kill())", "r.note(nil)",
+			"cgroup-kill", teardown + "/stop.go", "t.noteFailure(t.Cgroup.Kill())", "t.noteFailure(nil)",
 			host, "./" + teardown, "TestEachLayerStandsAlone",
 		},
 		{
-			"inner-deadline", "internal/run/supervisor/run.go", "s.cancel(ending(report.Timeout))", "",
+			"inner-deadline", "internal/run/supervisor/run.go", "s.cancel(stopReason(report.Timeout))", "",
 			host, "./e2e", "TestScripts/stop/timeouts",
 		},
 		{
-			"outer-deadline", "pkg/runner/launch.go", "p.clock.interrupt = l.interruptAt", "",
+			"outer-deadline", "internal/run/controller/supervisor.go", "deadline.OnChange(s.interruptAt)", "",
 			host, "./e2e", "TestScripts/lost/supervisor-stopped-outer",
 		},
 		{

@@ -40,13 +40,6 @@ func Decode[T any](data []byte) (value T, err error) {
 	return value, err
 }
 
-// Rehearse pays now for the first decoding of the struct T, though not of the
-// structs in its fields.
-func Rehearse[T any]() {
-	const emptyMap = 0xa0
-	_, _ = Decode[T]([]byte{emptyMap})
-}
-
 // DecodeLast returns the last whole value of several in a row, or the zero value.
 func DecodeLast[T any](data []byte) (last T) {
 	mode, err := decoder()

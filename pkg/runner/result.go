@@ -5,6 +5,8 @@ import (
 	"fmt"
 	"strings"
 
+	"github.com/cgrun/cgrun/internal/fault"
+	"github.com/cgrun/cgrun/internal/run/controller"
 	"github.com/cgrun/cgrun/internal/text"
 	"github.com/cgrun/cgrun/pkg/report"
 )
@@ -18,7 +20,7 @@ var (
 	ErrTimeout     = errors.New("the run reached a time limit")
 	ErrOutputLimit = errors.New("the output is over its limit")
 	ErrOOM         = errors.New("the run was out of memory")
-	ErrStopped     = errors.New("the run was stopped")
+	ErrStopped     = controller.ErrStopped
 )
 
 // ExitError means that the command ended by itself, with a status other than 0.
@@ -40,6 +42,10 @@ type Result struct {
 	truncated bool
 }
 
+func newResult(r *controller.Result) *Result {
+	return &Result{Report: r.Report, cause: r.Cause, stopCause: r.StopCause, truncated: r.Truncated}
+}
+
 // OK reports whether the command exited with 0, none of its captured output was
 // dropped, and the cleanup is clean. Leftovers that were killed are no fault.
 func (r *Result) OK() bool { return r.Err() == nil }
@@ -55,7 +61,8 @@ func (r *Result) Err() error {
 		reasons = append(reasons, ErrOutputLimit)
 	}
 	if r.cause != nil {
-		reasons = append(reasons, r.cause)
+		// The tag lets errors.As find a *report.Error, whatever the cause is.
+		reasons = append(reasons, fault.Tag(report.CodeFailed, fault.None, r.cause))
 	} else if r.Error != nil {
 		reasons = append(reasons, r.Error)
 	}

@@ -1,17 +1,11 @@
 package runner
 
 import (
-	"cmp"
-	"errors"
-	"fmt"
-	"math/rand/v2"
 	"os"
-	"slices"
-	"strings"
 	"syscall"
 	"time"
 
-	"github.com/cgrun/cgrun/internal/config/units"
+	"github.com/cgrun/cgrun/internal/state/runid"
 	"github.com/cgrun/cgrun/pkg/bwrap"
 	"github.com/cgrun/cgrun/pkg/report"
 	"github.com/cgrun/cgrun/pkg/scope"
@@ -24,13 +18,6 @@ const (
 	DefaultKillWait  = 5 * time.Second
 	// NoWait, or any negative duration, turns one of them off.
 	NoWait time.Duration = -1
-)
-
-const (
-	maxSidecars   = 64
-	maxLabels     = 64
-	maxLabelBytes = 1024
-	idAlphabet    = "0123456789abcdefghjkmnpqrstvwxyz"
 )
 
 // Command is the leader of one process group.
@@ -79,7 +66,7 @@ type Spec struct {
 	// AllowMissing waives layers of evidence, but only those the host lacks.
 	AllowMissing Layers
 	// Sandbox, if set, confines all of the run's commands together. A nil Env
-	// then has only bwrap.HarmlessVariables.
+	// then has only bwrap.HarmlessVariables. Limits in Scope overrule a bundle's.
 	Sandbox *bwrap.Policy
 	// User, if set, is who the commands run as. It needs root.
 	User *User
@@ -89,11 +76,14 @@ type Spec struct {
 	// after a clean verdict.
 	Scratch bool
 	// Subreaper is for a program that exists for this one run, as the cgrun
-	// command does. While the run lasts, it adopts and reaps every orphan, so
-	// it can be a container's PID 1. If the supervisor is lost, it also kills
-	// them, provided that they can only be the run's. It must start no other
-	// process meanwhile, keep its user, and take no lock in an initialiser. It gains a few idle threads, so that with a GOMAXPROCS
-	// of 1 it outlives a command that uses up a limit on processes.
+	// command does. While the run lasts, the program adopts and reaps every
+	// orphan, so it can be a container's PID 1. If the supervisor is lost, it
+	// also kills them, provided that they can only be the run's.
+	//
+	// Meanwhile the program must start no other process and keep its user, and
+	// its package initialisers must take no lock. It gains a few idle threads,
+	// so that with a GOMAXPROCS of 1 it outlives a command that uses up a limit
+	// on processes.
 	Subreaper bool
 	// Sampler, if set, reports usage while the run lasts.
 	Sampler *Sampler
@@ -118,86 +108,14 @@ type Spec struct {
 // Layers names the layers of evidence that a host may lack.
 type Layers struct{ Groups, Cgroup bool }
 
+// Sampler reports a run's usage at an interval.
+type Sampler struct {
+	Interval time.Duration
+	// Func is called from one goroutine. If it panics it is not called again.
+	// If it has not returned 2 s after the teardown, the scratch directory,
+	// which it may be reading, is kept.
+	Func func(report.Usage)
+}
+
 // NewID returns a random id for a run.
-func NewID() string {
-	id := make([]byte, 8)
-	for i := range id {
-		id[i] = idAlphabet[rand.N(len(idAlphabet))]
-	}
-	return string(id)
-}
-
-// commands returns the main command and then the sidecars.
-func (s *Spec) commands() []*Command {
-	all := []*Command{&s.Command}
-	for i := range s.Sidecars {
-		all = append(all, &s.Sidecars[i])
-	}
-	return all
-}
-
-// withDefaults returns a copy in which every duration is what it says, and
-// small enough to add up.
-func (s *Spec) withDefaults() *Spec {
-	spec := *s
-	spec.Sidecars = slices.Clone(s.Sidecars)
-	if spec.ID == "" {
-		spec.ID = NewID()
-	}
-	wait := func(d, byDefault time.Duration) time.Duration {
-		return min(max(cmp.Or(d, byDefault), 0), units.Forever)
-	}
-	spec.ExitGrace = wait(s.ExitGrace, DefaultExitGrace)
-	spec.Grace = wait(s.Grace, DefaultGrace)
-	spec.KillWait = wait(s.KillWait, DefaultKillWait)
-	for _, limit := range []*time.Duration{&spec.Timeout, &spec.IdleTimeout, &spec.CPUTime, &spec.OuterTimeout} {
-		*limit = min(*limit, units.Forever)
-	}
-	spec.StopSignal = cmp.Or(s.StopSignal, syscall.SIGTERM)
-	return &spec
-}
-
-func (s *Spec) check() error {
-	for _, command := range s.commands() {
-		if err := command.check(); err != nil {
-			return err
-		}
-	}
-	for key, value := range s.Labels {
-		if key == "" || len(key)+len(value) > maxLabelBytes {
-			return fmt.Errorf("the label %.40q needs a name, and at most %d bytes in all", key+"="+value, maxLabelBytes)
-		}
-	}
-	switch shortest := min(s.Timeout, s.IdleTimeout, s.CPUTime, s.OuterTimeout); {
-	case shortest < 0:
-		return fmt.Errorf("the time limit %v is negative", shortest)
-	case s.OuterTimeout > 0 && s.OuterTimeout <= s.Timeout:
-		return fmt.Errorf("the outer timeout %s must be longer than the timeout %s",
-			units.FormatDuration(s.OuterTimeout), units.FormatDuration(s.Timeout))
-	case s.StopSignal < 1 || s.StopSignal > 64:
-		return fmt.Errorf("there is no signal %d", s.StopSignal)
-	case s.Nice != nil && (*s.Nice < -20 || *s.Nice > 19):
-		return fmt.Errorf("the nice value %d is not between -20 and 19", *s.Nice)
-	case len(s.Sidecars) > maxSidecars:
-		return fmt.Errorf("%d sidecars are more than the limit of %d", len(s.Sidecars), maxSidecars)
-	case len(s.Labels) > maxLabels:
-		return fmt.Errorf("%d labels are more than the limit of %d", len(s.Labels), maxLabels)
-	case len(s.ID) > 32 || strings.Trim(s.ID, idAlphabet+"ilou") != "":
-		return fmt.Errorf("the id %.40q is not up to 32 lower-case letters and digits", s.ID)
-	case s.Sampler != nil && (s.Sampler.Interval <= 0 || s.Sampler.Func == nil):
-		return errors.New("a sampler needs an interval and a function")
-	}
-	return cmp.Or(s.checkStreams(), s.User.check())
-}
-
-func (c *Command) check() error {
-	if len(c.Args) == 0 {
-		return errors.New("no command to run")
-	}
-	for fd, file := range c.Files {
-		if fd < 3 || file == nil {
-			return fmt.Errorf("the further descriptor %d must be a file, with a number from 3 up", fd)
-		}
-	}
-	return nil
-}
+func NewID() string { return runid.New() }

@@ -1,12 +1,6 @@
 package runner
 
-import (
-	"errors"
-	"fmt"
-	"io"
-
-	"github.com/cgrun/cgrun/pkg/capture"
-)
+import "io"
 
 // Streams are a command's standard streams.
 type Streams struct {
@@ -76,20 +70,3 @@ const (
 	// it, unless Stdout is a terminal and Stdin is not.
 	TerminalAlways
 )
-
-func (s *Spec) checkStreams() error {
-	if s.Capture != 0 {
-		if _, err := capture.NewBuffer(s.Capture); err != nil {
-			return err
-		}
-	}
-	if s.Terminal < TerminalNever || s.Terminal > TerminalAlways {
-		return fmt.Errorf("there is no terminal mode %d", s.Terminal)
-	}
-	for _, command := range s.commands() {
-		if s.Strict && (command.Stdout != nil || command.Stderr != nil || s.OnChunk != nil) {
-			return errors.New("strict output is held until the verdict, so it cannot go to a writer or to OnChunk")
-		}
-	}
-	return nil
-}

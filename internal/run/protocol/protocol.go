@@ -18,6 +18,7 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/cgrun/cgrun/internal/run/budget"
 	"github.com/cgrun/cgrun/pkg/pidfdgroup"
 	"github.com/cgrun/cgrun/pkg/report"
 	"github.com/cgrun/cgrun/pkg/scope"
@@ -126,10 +127,9 @@ type Plan struct {
 	// AllowNoGroups and AllowNoCgroup waive a layer that the host lacks.
 	AllowNoGroups, AllowNoCgroup bool
 
-	Timeout, CPUTime           time.Duration
-	ExitGrace, Grace, KillWait time.Duration
-	StopSignals                []syscall.Signal
-	WaitAll                    bool
+	Time        budget.Limits
+	StopSignals []syscall.Signal
+	WaitAll     bool
 }
 
 // Command is one group's leader.

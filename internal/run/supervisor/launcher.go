@@ -11,11 +11,11 @@ import (
 // init of a sandbox. Commands are numbered as in the plan.
 type launcher interface {
 	// start leaves every command waiting at its gate, and adds each group that
-	// it owns to the supervisor's run, even if it then fails.
+	// it owns to the supervisor's tree, even if it then fails.
 	start(commands []pidfdgroup.Command) error
-	// release is as Owner.Release.
+	// release opens a command's gate, and returns once the command runs or cannot.
 	release(ctx context.Context, i int) error
-	// collect reaps leaders and takes in their news, without blocking.
+	// collect notes which leaders have ended or stopped, without blocking.
 	collect()
 	// status says how a leader ended, if collect has seen it end.
 	status(i int) (syscall.WaitStatus, bool)
@@ -38,8 +38,8 @@ func (d *direct) start(commands []pidfdgroup.Command) (err error) {
 		if err != nil {
 			return err
 		}
-		d.run.Groups = append(d.run.Groups, group)
-		if err := d.run.Reaper.Spare(group.PID); err != nil {
+		d.tree.Groups = append(d.tree.Groups, group)
+		if err := d.tree.Reaper.Spare(group.PID); err != nil {
 			return err
 		}
 	}
@@ -47,11 +47,11 @@ func (d *direct) start(commands []pidfdgroup.Command) (err error) {
 }
 
 func (d *direct) release(ctx context.Context, i int) error {
-	return d.owner.Release(ctx, d.run.Groups[i])
+	return d.owner.Release(ctx, d.tree.Groups[i])
 }
 
 func (d *direct) collect() {
-	for i, group := range d.run.Groups {
+	for i, group := range d.tree.Groups {
 		if _, ended := d.statuses[i]; ended {
 			continue
 		}
@@ -59,7 +59,7 @@ func (d *direct) collect() {
 		if status, exited, _ := d.owner.Reap(group); exited {
 			d.statuses[i] = status
 		} else if i == 0 && d.terminal && d.owner.Stopped(group) {
-			d.paused()
+			d.tellPaused()
 		}
 	}
 }

@@ -12,6 +12,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/cgrun/cgrun/internal/fault"
 	"github.com/cgrun/cgrun/internal/linux/fdpass"
 	"github.com/cgrun/cgrun/internal/linux/proc"
 	"github.com/cgrun/cgrun/internal/linux/reexec"
@@ -26,7 +27,7 @@ import (
 
 // prepare leaves every command owned and waiting at its gate.
 func (s *supervisor) prepare() error {
-	for _, step := range []func() error{s.place, s.makeScratch, s.reserveThreads, s.own, s.confirm, s.announce, s.dropPrivileges} {
+	for _, step := range []func() error{s.place, s.makeScratch, s.reserveThreads, s.startGates, s.confirmCgroup, s.sendPidfds, s.dropPrivileges} {
 		if err := step(); err != nil {
 			return err
 		}
@@ -37,7 +38,7 @@ func (s *supervisor) prepare() error {
 // place puts this process in the run's scope.
 func (s *supervisor) place() (err error) {
 	if err := proc.Check(); err != nil {
-		return &report.Error{Cause: err.Error(), Remedy: "mount this PID namespace's own /proc"}
+		return fault.New(report.CodeUnavailable, fault.None, err.Error(), "mount this PID namespace's own /proc")
 	}
 	var placed protocol.Placed
 	var files []*os.File
@@ -47,8 +48,6 @@ func (s *supervisor) place() (err error) {
 	case s.plan.Enrol != nil:
 		ctx, cancel := context.WithTimeout(context.Background(), s.plan.LaunchTimeout)
 		defer cancel()
-		// This process has one processor, so that runs while it waits for systemd.
-		go protocol.RehearseSending()
 		s.scope, err = s.plan.Enrol.Enrol(ctx)
 		if err == nil {
 			placed.Scope = new(scope.Handover)
@@ -85,19 +84,19 @@ func (s *supervisor) makeScratch() (err error) {
 		uid, gid = user.UID, user.GID
 	}
 	if s.scratch, err = scratch.Make(s.destination.Scratch, uid, gid); err != nil {
-		return &report.Error{Cause: "cannot make the scratch directory: " + err.Error(), Remedy: "set TMPDIR to a writable directory"}
+		return fault.New(report.CodeUnavailable, fault.Scratch, "cannot make the scratch directory: "+err.Error(), "set TMPDIR to a writable directory")
 	}
 	return nil
 }
 
-// own starts the gates.
-func (s *supervisor) own() (err error) {
+// startGates forks every command, and leaves it waiting.
+func (s *supervisor) startGates() (err error) {
 	s.owner.AllowUnsupported = s.plan.AllowNoGroups
-	s.run.Owner = &s.owner
+	s.tree.Owner = &s.owner
 	if s.scope != nil {
-		s.run.Payload = s.scope.Payload
+		s.tree.Cgroup = s.scope.Payload
 	}
-	if s.run.Reaper, err = reap.Start(); err != nil {
+	if s.tree.Reaper, err = reap.Start(); err != nil {
 		return err
 	}
 	commands := make([]pidfdgroup.Command, len(s.plan.Commands))
@@ -110,16 +109,14 @@ func (s *supervisor) own() (err error) {
 	if s.plan.Sandbox != nil {
 		s.launcher = newSandbox(s)
 	}
-	s.run.Collect = s.launcher.collect
+	s.tree.Collect = s.launcher.collect
 	if commands[0].Terminal != nil {
-		s.run.WatchHangUps()
+		s.tree.CountHangUps()
 	}
 	reexec.WithTimerSlack(s.plan.TimerSlack, func() { err = s.launcher.start(commands) })
 	if errors.Is(err, pidfdgroup.ErrUnsupported) {
-		return &report.Error{
-			Cause:  "the groups layer is missing: " + err.Error(),
-			Remedy: "it needs Linux 6.9, and no seccomp filter against it; to run on the other two layers, pass --allow-missing groups",
-		}
+		return fault.New(report.CodeLayerMissing, fault.AllowMissing, "the groups layer is missing: "+err.Error(),
+			"it needs Linux 6.9, and no seccomp filter against it; to run on the other two layers, pass "+fault.AllowMissing.Is("groups"))
 	}
 	return err
 }
@@ -164,11 +161,11 @@ func (s *supervisor) newLeaf(i int) (*os.File, error) {
 	return leaf.Dir(), nil
 }
 
-// confirm checks that every gate is in the payload, under the limits asked for.
-func (s *supervisor) confirm() error {
+// confirmCgroup checks that every gate is in the payload, under the limits asked for.
+func (s *supervisor) confirmCgroup() error {
 	if s.scope == nil {
-		if s.plan.CPUTime > 0 {
-			return errors.New("cannot enforce --cpu-time without the cgroup layer")
+		if s.plan.Time.CPUTime > 0 {
+			return fault.New(report.CodeCannotEnforce, fault.CPUTime, fmt.Sprintf("cannot enforce %s without the cgroup layer", fault.CPUTime), "")
 		}
 		return nil
 	}
@@ -180,26 +177,26 @@ func (s *supervisor) confirm() error {
 		}
 		members = append(members, pids...)
 	}
-	for _, group := range slices.Concat(s.run.Groups, s.run.Carriers) {
+	for _, group := range slices.Concat(s.tree.Groups, s.tree.Carriers) {
 		if !slices.Contains(members, group.PID) {
 			return fmt.Errorf("the gate %d is not in the cgroup %s", group.PID, s.scope.Payload.Path())
 		}
 	}
-	if s.plan.CPUTime > 0 {
+	if s.plan.Time.CPUTime > 0 {
 		if _, err := s.scope.Payload.CPUTime(); err != nil {
-			return fmt.Errorf("cannot enforce --cpu-time: %w", err)
+			return fault.Tag(report.CodeCannotEnforce, fault.CPUTime, fmt.Errorf("cannot enforce %s: %w", fault.CPUTime, err))
 		}
 	}
 	return s.scope.Verify()
 }
 
-// reserveThreads counts this goroutine, the poller, listen and the naming of
-// leftovers, and then WatchCPU and the sandbox's hear. It comes before Ready, so
-// that a death for want of one is a refusal, and before the first fork, after
-// which every page that a new thread touches has to be copied.
+// reserveThreads makes every thread that this process will need, in case the command uses
+// up a limit on processes that they share. Go dies if it cannot make one, and at this
+// point that is still a refusal.
 func (s *supervisor) reserveThreads() error {
+	// This goroutine, the poller, listen, and the reading of leftovers' command lines.
 	needed := 4
-	if s.plan.CPUTime > 0 {
+	if s.plan.Time.CPUTime > 0 {
 		needed++
 	}
 	if s.plan.Sandbox != nil {
@@ -209,10 +206,10 @@ func (s *supervisor) reserveThreads() error {
 	return nil
 }
 
-// announce gives the controller its own pidfds. With another user, that must be
+// sendPidfds gives the controller its own pidfds. With another user, that must be
 // done while this process is root's.
-func (s *supervisor) announce() error {
-	s.ready.Groups = slices.Concat(s.run.Groups, s.run.Carriers)
+func (s *supervisor) sendPidfds() error {
+	s.ready.Groups = slices.Concat(s.tree.Groups, s.tree.Carriers)
 	if s.scope != nil {
 		if ceilings := s.scope.Payload.Limits(); ceilings != (report.Limits{}) {
 			s.ready.Ceilings = &ceilings

@@ -8,6 +8,8 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/cgrun/cgrun/internal/config/units"
+	"github.com/cgrun/cgrun/internal/fault"
+	"github.com/cgrun/cgrun/internal/run/budget"
 	"github.com/cgrun/cgrun/internal/run/protocol"
 	"github.com/cgrun/cgrun/internal/run/teardown"
 	"github.com/cgrun/cgrun/internal/state/live"
@@ -36,16 +38,15 @@ func (s *supervisor) supervise() (*protocol.Final, error) {
 	failed, execFailed := errors.AsType[*pidfdgroup.ExecError](err)
 	switch {
 	case execFailed:
-		final.Outcome, final.Error = report.ExecFailed, &report.Error{Cause: failed.Error()}
+		final.Outcome, final.Error = report.ExecFailed, fault.New(report.CodeExecFailed, failedCommand(running, len(s.plan.Commands)), failed.Error(), "")
 	case err != nil && len(running) == 0:
 		return nil, err
 	case err != nil:
-		final.Outcome, final.Error = report.Stopped, &report.Error{Cause: err.Error()}
+		final.Outcome, final.Error = report.Stopped, fault.Explain(err)
 	case !running[0]:
 		final.Outcome = s.reason()
 	default:
 		_ = s.tell(protocol.Event{Started: true})
-		protocol.RehearseEnding()
 		final.Outcome = s.wait()
 	}
 
@@ -60,27 +61,36 @@ func (s *supervisor) supervise() (*protocol.Final, error) {
 	return final, nil
 }
 
-// awaitRelease returns when the gates are to be opened, or ended by a stop. A stop
-// does not cut it short: the controller still adopts the groups, and must find them.
+// failedCommand names the field of the command that could not be executed. The sidecars
+// are released first, so it was the main command only if they all run.
+func failedCommand(running map[int]bool, commands int) fault.Field {
+	if len(running) < commands-1 {
+		return fault.Sidecars
+	}
+	return fault.Command
+}
+
+// awaitRelease returns when the controller says to open the gates, or is lost. A request
+// to stop does not cut it short: the controller still adopts the groups, and must find them.
 func (s *supervisor) awaitRelease() error {
 	select {
 	case <-s.released:
-	case <-s.eof:
+	case <-s.controllerLost:
 		<-s.ctx.Done()
 	case <-time.After(pidfdgroup.GateTimeout):
 		if s.ctx.Err() == nil {
-			return errors.New("the controller did not release the command in time")
+			return fault.New(report.CodeTimedOut, fault.None, "the controller did not release the command in time", "")
 		}
 	}
 	return nil
 }
 
 func (s *supervisor) startClocks() {
-	if s.plan.Timeout > 0 {
-		time.AfterFunc(s.plan.Timeout, func() { s.cancel(ending(report.Timeout)) })
+	if s.plan.Time.Timeout > 0 {
+		time.AfterFunc(s.plan.Time.Timeout, func() { s.cancel(stopReason(report.Timeout)) })
 	}
-	if s.plan.CPUTime > 0 {
-		go teardown.WatchCPU(s.ctx, s.scope.Payload, s.plan.CPUTime, func() { s.cancel(ending(report.CPULimit)) })
+	if s.plan.Time.CPUTime > 0 {
+		go budget.WatchCPU(s.ctx, s.scope.Payload, s.plan.Time.CPUTime, func() { s.cancel(stopReason(report.CPULimit)) })
 	}
 }
 
@@ -107,7 +117,7 @@ func (s *supervisor) release() (running map[int]bool, err error) {
 
 // reason is why the run is being stopped.
 func (s *supervisor) reason() report.Outcome {
-	why, _ := errors.AsType[ending](context.Cause(s.ctx))
+	why, _ := errors.AsType[stopReason](context.Cause(s.ctx))
 	return report.Outcome(why)
 }
 
@@ -117,18 +127,18 @@ func (s *supervisor) wait() report.Outcome {
 		_, ended := s.launcher.status(0)
 		return ended
 	}
-	if !s.run.Await(s.ctx, ended, nil) || s.stoppedWithUnit() {
+	if !s.tree.Await(s.ctx, ended, nil) || s.stoppedWithUnit() {
 		return s.reason()
 	}
-	s.run.Unanchor(0)
-	if s.plan.WaitAll && !s.settle(s.ctx) {
+	s.tree.EndJobControl(0)
+	if s.plan.WaitAll && !s.waitForLeftovers(s.ctx) {
 		return s.reason()
 	}
 	return s.ownOutcome()
 }
 
-// stoppedWithUnit reports whether the leader's end was the first half of a stop
-// of the whole scope.
+// stoppedWithUnit reports whether the leader died because systemd is stopping the whole
+// scope. In that case the supervisor's own TERM is about to arrive.
 func (s *supervisor) stoppedWithUnit() bool {
 	status, _ := s.launcher.status(0)
 	if s.plan.Enrol != nil && (status.Signal() == unix.SIGTERM || status.ExitStatus() == 128+int(unix.SIGTERM)) {
@@ -160,18 +170,18 @@ func (s *supervisor) ownOutcome() report.Outcome {
 	return report.Exited
 }
 
-// settle waits for what the main command started to leave by itself. Sidecars
-// never do, so with them only the main group and its cgroup count.
-func (s *supervisor) settle(ctx context.Context) bool {
+// waitForLeftovers reports whether all that the main command started left by itself before
+// ctx ended. Sidecars never leave, so with them only the main group and its cgroup count.
+func (s *supervisor) waitForLeftovers(ctx context.Context) bool {
 	if len(s.plan.Commands) == 1 {
-		return s.run.Await(ctx, s.run.Empty, s.run.Childless)
+		return s.tree.Await(ctx, s.tree.Empty, s.tree.Childless)
 	}
 	var leaf *scope.Cgroup
 	if s.scope != nil && s.plan.Sandbox == nil {
 		leaf = s.leaves[0]
 	}
-	return s.run.Await(ctx, func() bool {
-		return teardown.GroupsVacant(teardown.ProbeGroups(&s.owner, s.run.Groups[:1])) && teardown.Vacant(teardown.ProbeCgroup(leaf))
+	return s.tree.Await(ctx, func() bool {
+		return teardown.GroupsVacant(teardown.ProbeGroups(&s.owner, s.tree.Groups[:1])) && teardown.Vacant(teardown.ProbeCgroup(leaf))
 	}, func() bool { return true })
 }
 
@@ -179,7 +189,7 @@ func (s *supervisor) settle(ctx context.Context) bool {
 func (s *supervisor) tearDown(final *protocol.Final, running map[int]bool) {
 	endedAt := time.Now()
 	_ = s.tell(protocol.Event{Ending: new(s.status(0, running))})
-	for i, group := range s.run.Groups {
+	for i, group := range s.tree.Groups {
 		if !running[i] {
 			_ = s.owner.SignalLeader(group, unix.SIGKILL)
 		}
@@ -188,14 +198,14 @@ func (s *supervisor) tearDown(final *protocol.Final, running map[int]bool) {
 		_ = s.scope.Root.SetNote(live.StoppingKey, []byte("1"))
 	}
 	byItself := final.Outcome == report.Exited || final.Outcome == report.Signaled
-	if byItself && s.plan.ExitGrace > 0 {
-		ctx, cancel := context.WithTimeout(s.ctx, s.plan.ExitGrace)
-		s.settle(ctx)
+	if byItself && s.plan.Time.ExitGrace > 0 {
+		ctx, cancel := context.WithTimeout(s.ctx, s.plan.Time.ExitGrace)
+		s.waitForLeftovers(ctx)
 		cancel()
 	}
-	s.unanchorSandbox()
-	final.Cleanup = s.run.Stop(s.plan.StopSignals, s.plan.Grace, s.plan.KillWait)
-	teardown.Place(&final.Cleanup.Cgroup, s.scope)
+	s.endSandboxJobControl()
+	final.Cleanup = s.tree.Stop(context.Background(), teardown.Policy{Signals: s.plan.StopSignals, Grace: s.plan.Time.Grace, KillWait: s.plan.Time.KillWait})
+	teardown.NameScope(&final.Cleanup.Cgroup, s.scope)
 	for i := range final.Statuses {
 		final.Statuses[i] = s.status(i, running)
 	}
@@ -216,5 +226,5 @@ func (s *supervisor) status(i int, running map[int]bool) report.Status {
 	}
 }
 
-// paused tells the controller that the main leader has stopped, if it listens.
-func (s *supervisor) paused() { _ = s.conn.SendBy(time.Now(), protocol.Event{Paused: true}) }
+// tellPaused tells the controller that a signal has stopped the main leader. It never blocks.
+func (s *supervisor) tellPaused() { _ = s.conn.SendBy(time.Now(), protocol.Event{Paused: true}) }

@@ -17,10 +17,10 @@ type sandboxed struct {
 	*supervisor
 	instance *sandbox.Instance
 	terminal bool
-	// heard is closed once the init has no more to say. It is nil until the
+	// initSilent is closed once the init has no more to say. It is nil until the
 	// first collect, which comes after the last release.
-	heard   chan struct{}
-	changed chan struct{}
+	initSilent chan struct{}
+	changed    chan struct{}
 
 	mu       sync.Mutex
 	statuses map[pidfdgroup.Group]syscall.WaitStatus
@@ -28,26 +28,27 @@ type sandboxed struct {
 }
 
 func newSandbox(s *supervisor) launcher {
-	// runner.Init would have come to this, had it not become the supervisor.
+	// This marks the executable as able to act as an init. runner.Init does the same, but
+	// in this process it became the supervisor before it got that far.
 	sandbox.Init()
 	b := &sandboxed{supervisor: s, changed: make(chan struct{}, 1), statuses: map[pidfdgroup.Group]syscall.WaitStatus{}}
-	s.run.Changed = b.changed
+	s.tree.Changed = b.changed
 	return b
 }
 
 func (b *sandboxed) start(commands []pidfdgroup.Command) (err error) {
-	link := b.files.Take(b.plan.Sandbox.Link)
-	defer link.Close()
+	gatewaySocket := b.files.Take(b.plan.Sandbox.GatewaySocket)
+	defer gatewaySocket.Close()
 	like := commands[0]
 	b.terminal = like.Terminal != nil
 	if like.Cgroup, err = b.newLeaf(0); err != nil {
 		return err
 	}
-	if b.instance, err = sandbox.Launch(&b.owner, b.plan.Sandbox.Plan, link, like); err != nil {
+	if b.instance, err = sandbox.Launch(&b.owner, b.plan.Sandbox.Plan, gatewaySocket, like); err != nil {
 		return err
 	}
-	b.run.Carriers = append(b.run.Carriers, b.instance.Group())
-	if err := b.run.Reaper.Spare(b.instance.Group().PID); err != nil {
+	b.tree.Carriers = append(b.tree.Carriers, b.instance.Group())
+	if err := b.tree.Reaper.Spare(b.instance.Group().PID); err != nil {
 		return err
 	}
 	ctx, cancel := context.WithTimeout(context.Background(), b.plan.LaunchTimeout)
@@ -57,35 +58,35 @@ func (b *sandboxed) start(commands []pidfdgroup.Command) (err error) {
 		if err != nil {
 			return err
 		}
-		b.run.Groups, b.run.Own = append(b.run.Groups, group), []int{group.Parent}
+		b.tree.Groups, b.tree.OwnPIDs = append(b.tree.Groups, group), []int{group.Parent}
 	}
 	return nil
 }
 
 func (b *sandboxed) release(ctx context.Context, i int) error {
-	return b.instance.Release(ctx, b.run.Groups[i])
+	return b.instance.Release(ctx, b.tree.Groups[i])
 }
 
 func (b *sandboxed) collect() {
 	if b.instance == nil {
 		return
 	}
-	if b.heard == nil {
-		b.heard = make(chan struct{})
-		go b.hear(b.run.Groups)
+	if b.initSilent == nil {
+		b.initSilent = make(chan struct{})
+		go b.listenToInit(b.tree.Groups)
 	}
-	// bwrap's status is only its init's.
+	// bwrap's status says nothing about the commands, so it is dropped.
 	_, _, _ = b.owner.Reap(b.instance.Group())
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	for _, orphan := range b.hungUp {
-		b.run.Reaper.Reaped(orphan.PID, orphan.Command, syscall.WaitStatus(syscall.SIGHUP))
+		b.tree.Reaper.Reaped(orphan.PID, orphan.Command, syscall.WaitStatus(syscall.SIGHUP))
 	}
 	b.hungUp = nil
 }
 
-func (b *sandboxed) hear(groups []pidfdgroup.Group) {
-	defer close(b.heard)
+func (b *sandboxed) listenToInit(groups []pidfdgroup.Group) {
+	defer close(b.initSilent)
 	for {
 		event, err := b.instance.Next(context.Background())
 		if err != nil {
@@ -98,7 +99,7 @@ func (b *sandboxed) hear(groups []pidfdgroup.Group) {
 		case !event.Stopped:
 			b.statuses[event.Group] = event.Status
 		case b.terminal && event.Group == groups[0]:
-			b.paused()
+			b.tellPaused()
 		}
 		b.mu.Unlock()
 		select {
@@ -109,22 +110,22 @@ func (b *sandboxed) hear(groups []pidfdgroup.Group) {
 }
 
 func (b *sandboxed) status(i int) (syscall.WaitStatus, bool) {
-	// Once the init is gone, its last words are only a read away.
-	if b.heard != nil && b.run.Childless() {
+	// Once the init is gone, its last messages are in the socket, and about to be read.
+	if b.initSilent != nil && b.tree.Childless() {
 		select {
-		case <-b.heard:
+		case <-b.initSilent:
 		case <-time.After(time.Second):
 		}
 	}
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	status, ended := b.statuses[b.run.Groups[i]]
+	status, ended := b.statuses[b.tree.Groups[i]]
 	return status, ended
 }
 
-// unanchorSandbox ends job control inside a sandbox. That cannot wait for the
-// teardown's turn, by which the init that has to do it is frozen.
-func (s *supervisor) unanchorSandbox() {
+// endSandboxJobControl ends the two idle processes that make Ctrl-Z work in a sandbox. It
+// comes before the teardown, which freezes the init that has to do it.
+func (s *supervisor) endSandboxJobControl() {
 	b, ok := s.launcher.(*sandboxed)
 	if !ok || !b.terminal {
 		return
@@ -138,12 +139,13 @@ func (s *supervisor) unanchorSandbox() {
 	}
 	ctx, cancel := context.WithTimeout(context.Background(), time.Second)
 	defer cancel()
-	// An anchor that stays is killed with the rest.
+	// If that fails, they are killed with the rest.
 	_ = b.instance.Unanchor(ctx, s.plan.StopSignals[0])
 }
 
-// coverSandbox compares the protected paths in place of a lost controller.
-func (s *supervisor) coverSandbox(r *report.Report) {
+// compareProtectedPaths warns of changes to the paths that a sandbox protects, in place
+// of a lost controller.
+func (s *supervisor) compareProtectedPaths(r *report.Report) {
 	if s.plan.Sandbox != nil {
 		r.Warnings = append(r.Warnings, s.plan.Sandbox.Plan.Compare(r.Sandbox)...)
 	}

@@ -1,11 +1,13 @@
-// Package supervisor is the process that stays with a run: it lives in the
-// run's scope, is the subreaper of its commands, holds their pidfds, keeps the
-// inner deadline and does the teardown.
+// Package supervisor is the process that stays with a run. It lives in the run's
+// scope, is the subreaper of its commands, holds their pidfds, keeps the inner
+// deadline and does the teardown. If the controller is lost, it stores the report.
+//
+// Its life is supervise, in run.go. It takes orders only from the controller, in the
+// messages of package protocol.
 package supervisor
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"os"
@@ -16,7 +18,6 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/cgrun/cgrun/internal/fault"
 	"github.com/cgrun/cgrun/internal/linux/fdpass"
 	"github.com/cgrun/cgrun/internal/linux/reexec"
 	"github.com/cgrun/cgrun/internal/run/protocol"
@@ -26,9 +27,6 @@ import (
 	"github.com/cgrun/cgrun/pkg/report"
 	"github.com/cgrun/cgrun/pkg/scope"
 )
-
-// ackTimeout bounds the wait for a controller that may be suspended.
-const ackTimeout = 2 * time.Second
 
 type supervisor struct {
 	conn        *fdpass.Conn[protocol.Event, protocol.Request]
@@ -44,21 +42,22 @@ type supervisor struct {
 	leaves   []*scope.Cgroup
 	owner    pidfdgroup.Owner
 	launcher launcher
-	run      teardown.Run
+	tree     teardown.Tree
 	ready    protocol.Ready
 
-	// ctx ends, with an ending as its cause, when the run is to be stopped.
+	// ctx ends, with a stopReason as its cause, when the run is to be stopped.
 	ctx    context.Context
 	cancel context.CancelCauseFunc
 	// signalledAt is when the first stop signal reached this process.
-	signalledAt          atomic.Pointer[time.Time]
-	released, acked, eof chan struct{}
+	signalledAt atomic.Pointer[time.Time]
+	// Each of these is closed when the controller has done that.
+	released, acked, controllerLost chan struct{}
 }
 
-// ending is a reason to stop a run that has not ended by itself.
-type ending report.Outcome
+// stopReason is why a run is stopped that has not ended by itself.
+type stopReason report.Outcome
 
-func (e ending) Error() string { return string(e) }
+func (e stopReason) Error() string { return string(e) }
 
 // Main is the whole life of a supervisor. It does not return.
 func Main() {
@@ -73,7 +72,7 @@ func Main() {
 }
 
 func serve() error {
-	s := &supervisor{released: make(chan struct{}), acked: make(chan struct{}), eof: make(chan struct{})}
+	s := &supervisor{released: make(chan struct{}), acked: make(chan struct{}), controllerLost: make(chan struct{})}
 	s.ctx, s.cancel = context.WithCancelCause(context.Background())
 	if err := s.begin(); err != nil {
 		return err
@@ -87,14 +86,14 @@ func serve() error {
 	return s.deliver(final)
 }
 
-// begin takes stop signals as requests, and reads the plan.
+// begin makes a signal to this process a request to stop the run, and reads the plan.
 func (s *supervisor) begin() (err error) {
 	signals := make(chan os.Signal, 1)
 	signal.Notify(signals, unix.SIGTERM, unix.SIGINT, unix.SIGHUP, unix.SIGQUIT)
 	go func() {
 		<-signals
 		s.signalledAt.Store(new(time.Now()))
-		s.cancel(ending(report.Stopped))
+		s.cancel(stopReason(report.Stopped))
 	}()
 
 	if s.conn, err = fdpass.New[protocol.Event, protocol.Request](protocol.SocketFD); err != nil {
@@ -128,8 +127,8 @@ func (s *supervisor) listen() {
 		fdpass.CloseAll(files)
 		switch {
 		case err != nil:
-			close(s.eof)
-			s.cancel(ending(report.Stopped))
+			close(s.controllerLost)
+			s.cancel(stopReason(report.Stopped))
 			return
 		case request.Ack:
 			close(s.acked)
@@ -137,7 +136,7 @@ func (s *supervisor) listen() {
 		case request.Release:
 			close(s.released)
 		case request.Stop != "":
-			s.cancel(ending(request.Stop))
+			s.cancel(stopReason(request.Stop))
 		}
 	}
 }
@@ -149,57 +148,4 @@ func (s *supervisor) tell(event protocol.Event, files ...*os.File) error {
 		return nil
 	}
 	return err
-}
-
-func (s *supervisor) refuse(cause error) error {
-	_ = s.owner.Close()
-	if s.launcher != nil {
-		s.run.Stop(nil, 0, time.Second)
-	}
-	refusal := fault.Explain(cause)
-	_ = s.tell(protocol.Event{Refused: refusal})
-	return s.cover(func(r *report.Report) { r.Outcome, r.Error = report.Refused, refusal })
-}
-
-func (s *supervisor) deliver(final *protocol.Final) error {
-	_ = s.tell(protocol.Event{Final: final})
-	return s.cover(func(r *report.Report) {
-		final.Into(r)
-		r.Cleanup.ControllerLost = true
-		r.Cleanup.Verdict = record.Verdict(r.Cleanup, true)
-	})
-}
-
-// cover does the controller's part, unless that says it will.
-func (s *supervisor) cover(conclude func(*report.Report)) error {
-	lost := false
-	select {
-	case <-s.acked:
-		return nil
-	case <-s.eof:
-		lost = true
-	case <-time.After(ackTimeout):
-	}
-	r := new(report.Report)
-	if err := json.Unmarshal(s.plan.Report, r); err != nil {
-		return fmt.Errorf("read the plan's report: %w", err)
-	}
-	s.ready.Into(r)
-	conclude(r)
-	s.coverSandbox(r)
-	// systemd removes a scope by itself, once this process has left.
-	if s.scope != nil && s.plan.Enrol == nil {
-		ctx, cancel := context.WithTimeout(context.Background(), time.Second)
-		defer cancel()
-		if err := errors.Join(s.scope.Leave(), s.scope.Remove(ctx)); err != nil {
-			r.Warnings = append(r.Warnings, err.Error())
-		}
-	}
-	if lost {
-		s.destination.Store(r, time.Now().Add(record.UnattendedTime))
-		_, _ = unix.Write(protocol.LifelineFD, []byte{1})
-	} else {
-		s.destination.Draft(r)
-	}
-	return nil
 }

@@ -10,24 +10,53 @@ import (
 	"github.com/cgrun/cgrun/pkg/scope"
 )
 
-// observe probes each layer once. No layer's reading depends on another's.
-func (r *Run) observe() report.Cleanup {
-	return report.Cleanup{
-		Groups: ProbeGroups(r.Owner, r.allGroups()),
-		Reaper: layer(r.Reaper.Populated()),
-		Cgroup: report.Cgroup{Layer: ProbeCgroup(r.Payload)},
+// Empty reports whether nothing is left in any layer that the caller holds.
+func (t *Tree) Empty() bool {
+	// A helper's children become orphans only as it exits, so the helpers go first.
+	for _, helper := range t.Helpers {
+		if exited, _ := helper.Exited(); !exited {
+			return false
+		}
 	}
+	// The kernel walks a whole group to probe it, and every child to find a zombie,
+	// so the cheap reading of the cgroup comes before those.
+	if !Vacant(ProbeCgroup(t.Cgroup)) || !GroupsVacant(ProbeGroups(t.Owner, t.allGroups())) {
+		return false
+	}
+	if t.reaperIsEvidence() {
+		return t.probeReaper().State == report.Empty
+	}
+	return len(t.livingLeaders()) == 0 && len(t.orphans()) == 0
 }
 
-// Empty reports whether every layer that is not waived reads empty.
-func (r *Run) Empty() bool {
-	// The kernel walks a whole group to probe it and every child to find a zombie,
-	// so the cgroup goes first.
-	return Vacant(ProbeCgroup(r.Payload)) && allVacant(new(r.observe()))
+// evidence probes each layer once, and names what was signalled and what is left.
+// No layer's reading depends on another's.
+func (t *Tree) evidence() report.Cleanup {
+	seen := report.Cleanup{
+		Groups: ProbeGroups(t.Owner, t.allGroups()),
+		Reaper: t.probeReaper(),
+		Cgroup: report.Cgroup{Layer: ProbeCgroup(t.Cgroup)},
+	}
+	var survivors []int
+	if !Vacant(seen.Cgroup.Layer) {
+		survivors = t.members()
+	}
+	if seen.Reaper.State != report.Empty {
+		survivors = slices.Concat(survivors, t.orphans(), t.livingLeaders())
+	}
+	t.signalled.report(&seen, survivors)
+	reaperVacant := seen.Reaper.State == report.Empty || !t.reaperIsEvidence() && len(survivors) == 0
+	if !reaperVacant || !Vacant(seen.Cgroup.Layer) || !GroupsVacant(seen.Groups) {
+		seen.Errors = t.failures
+	}
+	return seen
 }
 
-func allVacant(seen *report.Cleanup) bool {
-	return seen.Reaper.State == report.Empty && Vacant(seen.Cgroup.Layer) && GroupsVacant(seen.Groups)
+func (t *Tree) probeReaper() report.Layer {
+	if !t.reaperIsEvidence() {
+		return report.Layer{State: report.Unknown, Error: "only the supervisor can read it"}
+	}
+	return layer(t.Reaper.Populated())
 }
 
 // ProbeGroups reads the groups layer.
@@ -77,8 +106,8 @@ func layer(populated bool, err error) report.Layer {
 	}
 }
 
-// Place says in the cgroup's evidence which scope it is about.
-func Place(cgroup *report.Cgroup, s *scope.Scope) {
+// NameScope says in the cgroup's evidence which scope it is about.
+func NameScope(cgroup *report.Cgroup, s *scope.Scope) {
 	if s != nil {
 		handover, _ := s.Export()
 		cgroup.Backend, cgroup.Unit, cgroup.Path = string(handover.Placement.Backend), handover.Placement.Unit, s.Root.Path()

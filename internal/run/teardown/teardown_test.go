@@ -29,14 +29,14 @@ import (
 // has no cgroup unless a test gives it one, so that nothing covers for a group.
 type bench struct {
 	*testing.T
-	teardown.Run
+	teardown.Tree
 	started []pidfdgroup.Group
 }
 
 func newBench(t *testing.T) *bench {
 	t.Helper()
 	testhost.Need(t, testhost.GroupSignals)
-	b := &bench{T: t, Run: teardown.Run{Owner: new(pidfdgroup.Owner)}}
+	b := &bench{T: t, Tree: teardown.Tree{Owner: new(pidfdgroup.Owner)}}
 	b.Collect = func() {
 		for _, group := range b.started {
 			_, _, _ = b.Owner.Reap(group)
@@ -107,7 +107,9 @@ func (b *bench) isOwners(group pidfdgroup.Group, fd int) bool {
 
 const sleeper = "echo $$; exec sleep 600"
 
-var term = []syscall.Signal{unix.SIGTERM}
+func (b *bench) stop(grace, killWait time.Duration) report.Cleanup {
+	return b.Stop(b.Context(), teardown.Policy{Signals: []syscall.Signal{unix.SIGTERM}, Grace: grace, KillWait: killWait})
+}
 
 func reaped(judge *pidfd.Handle) bool { return errors.Is(judge.Signal(0), unix.ESRCH) }
 
@@ -161,7 +163,7 @@ func TestOwnershipControls(t *testing.T) {
 			tamper(scene{b, &b.Groups[1], stranger, strangerPidfd, &fault})
 
 			var evidence report.Cleanup
-			testhost.WithFault(t, fault, func() { evidence = b.Stop(term, 100*time.Millisecond, time.Second) })
+			testhost.WithFault(t, fault, func() { evidence = b.stop(100*time.Millisecond, time.Second) })
 
 			if !reaped(before) || !reaped(after) || evidence.Groups[0].State != report.Empty || evidence.Groups[2].State != report.Empty {
 				t.Errorf("the valid groups were not stopped: %+v", evidence)
@@ -200,7 +202,7 @@ func TestDeafMemberIsKilledAfterItsLeaderIsReaped(t *testing.T) {
 		t.Fatalf("the leaderless group reads %v, %v", populated, err)
 	}
 
-	evidence := b.Stop(term, 50*time.Millisecond, time.Minute)
+	evidence := b.stop(50*time.Millisecond, time.Minute)
 	if status.Signal() != unix.SIGKILL || evidence.Groups[0].State != report.Empty {
 		t.Errorf("the member ended with %#x: %+v", status, evidence)
 	}
@@ -221,7 +223,7 @@ func TestOrphansAreFoundLevelByLevel(t *testing.T) {
 			if sig == "SIGKILL" {
 				grace = 50 * time.Millisecond
 			}
-			evidence := b.Stop(term, grace, 20*time.Second)
+			evidence := b.stop(grace, 20*time.Second)
 			if !reaped(deepest) || record.Verdict(&evidence, true) != report.Clean || evidence.KilledTotal != 2 ||
 				slices.ContainsFunc(evidence.Killed, func(p report.Process) bool { return p.Signal != sig }) {
 				t.Errorf("got %+v", evidence)
@@ -233,7 +235,7 @@ func TestOrphansAreFoundLevelByLevel(t *testing.T) {
 // Each scene has one process that only one layer can see, and that is spared.
 func TestEachLayerStandsAlone(t *testing.T) {
 	states := func(b *bench) []report.State {
-		evidence := b.Stop(term, 0, 0)
+		evidence := b.stop(0, 0)
 		if verdict := record.Verdict(&evidence, true); verdict != report.Unclean {
 			b.Errorf("the verdict is %s", verdict)
 		}
@@ -268,9 +270,9 @@ func TestEachLayerStandsAlone(t *testing.T) {
 		member, _ := b.launch(b.Owner, sleeper)
 		must.Do(t, os.WriteFile(filepath.Join(dir, "cgroup.procs"), []byte(strconv.Itoa(member.PID)), 0))
 		var err error
-		b.Payload, err = scope.Open(dir)
+		b.Cgroup, err = scope.Open(dir)
 		must.Do(t, err)
-		defer b.Payload.Close()
+		defer b.Cgroup.Close()
 		b.supervise()
 		finished(b)
 		var got []report.State
@@ -279,8 +281,51 @@ func TestEachLayerStandsAlone(t *testing.T) {
 		if !slices.Equal(got, []report.State{report.Empty, report.Empty, report.Populated}) {
 			t.Errorf("with a stranger in the cgroup: %v", got)
 		}
-		if evidence := b.Stop(term, 0, 20*time.Second); record.Verdict(&evidence, true) != report.Clean || evidence.KilledTotal != 1 {
+		if evidence := b.stop(0, 20*time.Second); record.Verdict(&evidence, true) != report.Clean || evidence.KilledTotal != 1 {
 			t.Errorf("once cgroup.kill works: %+v", evidence)
 		}
 	})
+}
+
+func TestACgroupAloneIsEmptiedButNeverClean(t *testing.T) {
+	b := newBench(t)
+	dir := testhost.NewCgroup(t)
+	others := new(pidfdgroup.Owner)
+	defer others.Close()
+	signals := map[int]string{}
+	for script, sig := range map[string]string{sleeper: "SIGTERM", "trap '' TERM; " + sleeper: "SIGKILL"} {
+		member, _ := b.launch(others, script)
+		must.Do(t, os.WriteFile(filepath.Join(dir, "cgroup.procs"), []byte(strconv.Itoa(member.PID)), 0))
+		signals[member.PID] = sig
+	}
+	cgroup, err := scope.Open(dir)
+	must.Do(t, err)
+	defer cgroup.Close()
+	b.Cgroup = cgroup
+
+	evidence := b.stop(2*time.Second, time.Minute)
+	if evidence.Cgroup.State != report.Empty || evidence.Reaper.State != report.Unknown || evidence.KilledTotal != 2 ||
+		slices.ContainsFunc(evidence.Killed, func(p report.Process) bool { return p.Signal != signals[p.PID] }) {
+		t.Errorf("got %+v", evidence)
+	}
+	if verdict := record.Verdict(&evidence, true); verdict != report.Unclean {
+		t.Errorf("the verdict is %s", verdict)
+	}
+}
+
+func TestAReaperThatTookOverKillsAHelpersOrphansButIsNoEvidence(t *testing.T) {
+	b := newBench(t)
+	b.supervise()
+	others := new(pidfdgroup.Owner)
+	defer others.Close()
+	helper, orphan := b.launch(others, `setsid sh -c 'echo $$; exec sleep 600' & exec sleep 600`)
+	handle, err := pidfd.Open(helper.PID)
+	must.Do(t, errors.Join(err, b.Reaper.Spare(helper.PID)))
+	defer handle.Discard()
+	b.ReaperTookOver, b.Helpers = true, []*pidfd.Handle{handle}
+
+	evidence := b.stop(0, time.Minute)
+	if exited, _ := orphan.Exited(); !exited || evidence.KilledTotal != 1 || evidence.Reaper.State != report.Unknown {
+		t.Errorf("the orphan has exited: %v; got %+v", exited, evidence)
+	}
 }

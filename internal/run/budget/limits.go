@@ -1,0 +1,40 @@
+// Package budget keeps a run's time: its limits, the controller's outer deadline,
+// the request to stop, and the watch on processor time.
+//
+// Every wait of the controller asks a [Deadline] how long it may take. A deadline
+// only ever comes nearer, so no sequence of events can keep a run from returning.
+package budget
+
+import "time"
+
+const (
+	// ForceTime is how long before the outer deadline the controller gives up on
+	// the supervisor, and ends the run itself.
+	ForceTime = time.Second
+	// Moment is enough for a step that has nothing to wait for.
+	Moment = 100 * time.Millisecond
+	// slack is what the outer deadline adds to the teardown's waits.
+	slack = 2 * time.Second
+)
+
+// Limits are a run's times, with the defaults filled in.
+type Limits struct {
+	// A limit of zero is none.
+	Timeout, IdleTimeout, CPUTime, OuterTimeout time.Duration
+	// A wait of zero is none.
+	ExitGrace, Grace, KillWait time.Duration
+}
+
+// StopTime is the longest that it takes from the stop signal to the evidence.
+func (l Limits) StopTime() time.Duration { return l.Grace + l.KillWait + slack }
+
+// TeardownTime is the longest that it takes from the command's end to the return.
+func (l Limits) TeardownTime() time.Duration { return l.ExitGrace + l.StopTime() }
+
+// WallTime is the longest that the whole run takes, or zero if it has no limit.
+func (l Limits) WallTime() time.Duration {
+	if l.OuterTimeout > 0 || l.Timeout == 0 {
+		return l.OuterTimeout
+	}
+	return l.Timeout + l.TeardownTime()
+}

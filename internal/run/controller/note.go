@@ -1,0 +1,48 @@
+package controller
+
+import (
+	"time"
+
+	"github.com/cgrun/cgrun/internal/config/units"
+	"github.com/cgrun/cgrun/internal/state/live"
+)
+
+// newNote describes a run that is about to be released, for "cgrun list" and the like.
+func newNote(spec *Spec, recorder *recorder) live.Note {
+	r := &recorder.result.Report
+	note := live.Note{
+		ID: r.ID, Command: r.Command, Origin: r.Origin, Limits: r.Limits, Sandbox: r.Sandbox, Detached: spec.Detached,
+		StopSignal: units.SignalName(spec.StopSignal), GraceSeconds: new(spec.Time.Grace.Seconds()),
+		SidecarLeaders: make([]int, len(spec.sidecars())),
+	}
+	if r.Scratch != nil {
+		note.Scratch = r.Scratch.Path
+	}
+	if spec.History != nil {
+		note.HistoryDir = spec.History.Dir
+	}
+	if spec.Time.Timeout > 0 {
+		note.Deadline = time.Now().Add(spec.Time.Timeout)
+	}
+	return note
+}
+
+// publish adds the back end and the leaders to note, and attaches it to the scope. If
+// that fails the run is just as safe, only harder to find.
+func (t *ownedTree) publish(note live.Note) {
+	if t.scope == nil {
+		return
+	}
+	note.Backend, note.Leader = string(t.placement.Backend), t.groups[0].PID
+	for i := range note.SidecarLeaders {
+		note.SidecarLeaders[i] = t.groups[1+i].PID
+	}
+	_ = t.scope.Root.SetNote(live.RunKey, note.Encode())
+}
+
+// markStopping tells operators that the teardown has begun.
+func (t *ownedTree) markStopping() {
+	if t.scope != nil {
+		_ = t.scope.Root.SetNote(live.StoppingKey, []byte("1"))
+	}
+}
