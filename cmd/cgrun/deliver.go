@@ -57,7 +57,7 @@ func (l *launch) deliver(r *report.Report, deadline time.Time) error {
 	if !deadline.IsZero() {
 		check = time.After(time.Until(deadline))
 	}
-	for terminated := l.terminated; ; {
+	for terminated := l.job.Terminated(); ; {
 		select {
 		case err := <-done:
 			return err
@@ -69,10 +69,8 @@ func (l *launch) deliver(r *report.Report, deadline time.Time) error {
 			check = time.After(patience - stalled)
 		case <-terminated:
 			terminated, check = nil, time.After(0)
-		case sig := <-l.signals:
-			if !forLeader(sig) {
-				patience, check = lastWait, time.After(0)
-			}
+		case <-l.job.Interrupted():
+			patience, check = lastWait, time.After(0)
 		}
 	}
 }

@@ -3,16 +3,14 @@ package main
 import (
 	"bytes"
 	"cmp"
-	"context"
 	"errors"
 	"io"
 	"os"
-	"os/signal"
-	"syscall"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/cgrun/cgrun/internal/config"
+	"github.com/cgrun/cgrun/internal/jobctl"
 	"github.com/cgrun/cgrun/internal/run/detach"
 	"github.com/cgrun/cgrun/internal/state/runlog"
 	"github.com/cgrun/cgrun/pkg/report"
@@ -47,14 +45,15 @@ func (l *launch) runDetached() error {
 
 func (l *launch) controlDetached() error {
 	s := &l.Spec
-	catchBrokenPipes()
-	ctx, stopCatching := signal.NotifyContext(context.Background(), syscall.SIGTERM)
-	defer stopCatching()
+	job, err := jobctl.Catch()
+	if err != nil {
+		return l.refuse(err)
+	}
 
 	// The record is how "cgrun wait" learns the status, so it is always kept.
-	s.ID, s.Detached, s.Subreaper, s.History = runner.NewID(), true, true, report.DefaultHistory()
+	s.ID, s.Detached, s.History = runner.NewID(), true, report.DefaultHistory()
 	s.Scope.ID = s.ID
-	leave, err := detach.Move(ctx, &s.Scope)
+	leave, err := detach.Move(job.Context(), &s.Scope)
 	if err != nil {
 		return l.refuse(err)
 	}
@@ -72,7 +71,7 @@ func (l *launch) controlDetached() error {
 	if l.Stdin == "inherit" {
 		s.Stdin = launcher.Stdin
 	}
-	p, err := runner.Start(ctx, *s)
+	p, err := job.Start(*s)
 	if err != nil {
 		if log != nil {
 			log.Remove()

@@ -9,6 +9,7 @@ import (
 	"github.com/cgrun/cgrun/internal/config"
 	"github.com/cgrun/cgrun/internal/config/profile"
 	"github.com/cgrun/cgrun/internal/fault"
+	"github.com/cgrun/cgrun/internal/jobctl"
 	"github.com/cgrun/cgrun/internal/linux/proc"
 	"github.com/cgrun/cgrun/pkg/report"
 	"github.com/cgrun/cgrun/pkg/runner"
@@ -24,9 +25,8 @@ type launch struct {
 
 	// inherited are cgrun's copies of the caller's descriptors from 3 up.
 	inherited map[int]*os.File
-	// signals and terminated are nil until foreground catches signals.
-	signals    chan os.Signal
-	terminated <-chan struct{}
+	// job is nil until foreground catches signals.
+	job *jobctl.Job
 }
 
 func (l *launch) run() error {
@@ -56,7 +56,7 @@ func (l *launch) request(caller config.Caller) config.Request {
 
 // refuse reports an error that was found before the launch.
 func (l *launch) refuse(err error) error {
-	catchBrokenPipes()
+	jobctl.SurviveBrokenPipes()
 	return l.finish(runner.Refuse(l.Spec, err))
 }
 

@@ -7,10 +7,12 @@ package main
 import (
 	"os"
 
+	"github.com/cgrun/cgrun/internal/jobctl"
 	"github.com/cgrun/cgrun/pkg/runner"
 )
 
 func main() {
 	runner.Init()
+	jobctl.DieQuietly()
 	os.Exit(execute(os.Args[1:]))
 }
