@@ -1,7 +1,6 @@
 package scope
 
 import (
-	"cmp"
 	"context"
 	"encoding/hex"
 	"errors"
@@ -13,7 +12,6 @@ import (
 	"path/filepath"
 	"slices"
 	"strconv"
-	"strings"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -56,8 +54,7 @@ func (p *Placement) placeUnit(o Options) (err error) {
 	if len(o.Description) > maxDescription {
 		return fault.Invalid(fault.Description, "the description has %d bytes; the most is %d", len(o.Description), maxDescription)
 	}
-	// D-Bus carries only UTF-8, and a program's name need not be.
-	plan.Description = strings.Map(func(r rune) rune { return max(r, ' ') }, cmp.Or(o.Description, "cgrun"))
+	plan.Description = unitDescription(o.Description)
 	plan.Mark = fmt.Sprintf("%s%016x", manager.MarkPrefix, rand.Uint64())
 	plan.SendSIGHUP, plan.RuntimeMax, plan.StopTimeout = o.SendSIGHUP, o.RuntimeMax, o.StopTimeout
 	if name := firstFilter(plan.Properties); name != "" && plan.User {

@@ -69,7 +69,8 @@ func unitProperty(assignment string) (manager.Property, error) {
 		if !strings.HasPrefix(device, "/dev/") && kind != "char" && kind != "block" || strings.Trim(access, "rwm ") != "" {
 			return manager.Property{}, fmt.Errorf("%q is not a device and its access, as in \"/dev/null rw\"", value)
 		}
-		return manager.NewProperty(name, []struct{ Device, Access string }{{device, strings.TrimSpace(access)}}), nil
+		device, err := unitDevice(device)
+		return manager.NewProperty(name, []struct{ Device, Access string }{{device, strings.TrimSpace(access)}}), err
 	case "BindsTo", "After", "PartOf":
 		names := strings.Fields(value)
 		for _, unit := range names {
