@@ -62,8 +62,8 @@ func safeguards() []safeguard {
 			"linux-6.12-root", "./pkg/scope", "TestCPUSetThatTheParentCannotGiveIsRefused",
 		},
 		{
-			"helper-trust", "internal/sandbox/helper.go", "err = checkHelper(p)", "",
-			host, "./internal/sandbox", "Helper",
+			"helper-trust", "internal/sandbox/trusted/trusted.go", "err = checkHelper(p)", "",
+			host, "./internal/sandbox/trusted", "Helper",
 		},
 	}
 }

@@ -8,6 +8,8 @@ import (
 	"net/netip"
 	"slices"
 	"time"
+
+	"github.com/cgrun/cgrun/internal/fault"
 )
 
 const (
@@ -27,8 +29,10 @@ type denial struct {
 }
 
 func (d *denial) Error() string {
-	return fmt.Sprintf("%s; add --allow-host %s", d.cause, d.add)
+	return fmt.Sprintf("%s; %s", d.cause, d.remedy())
 }
+
+func (d *denial) remedy() string { return "add " + fault.AllowHosts.Is(d.add.String()) }
 
 // checkHost applies the rules to the host that the client asked for.
 func checkHost(rules []Rule, t target) error {

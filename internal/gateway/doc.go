@@ -1,5 +1,5 @@
-// Package gateway is the network doorway of a sandbox that has no network of
-// its own: an HTTP and CONNECT proxy that reaches only allowed hosts, and a
+// Package gateway carries the connections of a sandbox that has no network of
+// its own. It is an HTTP and CONNECT proxy that reaches only allowed hosts, and a
 // forwarder for published ports.
 //
 // The caller supplies the listeners, made in whichever network namespace they

@@ -23,7 +23,7 @@ type head struct {
 	header textproto.MIMEHeader
 }
 
-// readHead takes nothing from r beyond the head.
+// readHead reads a message's head, and leaves its body in r.
 func readHead(r *bufio.Reader) (head, error) {
 	block, err := readBlock(r)
 	if err != nil {
@@ -83,9 +83,9 @@ func (h head) write(w io.Writer) error {
 	return err
 }
 
-// lastOnConnection drops the fields that were meant for one hop, and says that
-// no message follows. The fields that frame the body stay, as the body does.
-func (h head) lastOnConnection() {
+// markLastMessage drops the fields that were meant for one hop, and says that
+// no message follows. The fields that give the body's length stay.
+func (h head) markLastMessage() {
 	hop := "Keep-Alive,Proxy-Authorization,Proxy-Connection,Te,Upgrade," + strings.Join(h.header["Connection"], ",")
 	for name := range strings.SplitSeq(hop, ",") {
 		if name = textproto.CanonicalMIMEHeaderKey(strings.TrimSpace(name)); name != "Content-Length" && name != "Transfer-Encoding" {

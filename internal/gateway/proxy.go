@@ -12,13 +12,14 @@ import (
 	"sync"
 	"time"
 
+	"github.com/cgrun/cgrun/internal/fault"
 	"github.com/cgrun/cgrun/pkg/report"
 )
 
 const (
 	headWait = 30 * time.Second
-	// lingerWait is how long a peer may go on sending after its answer. To
-	// close on unread bytes would reset it, and it might lose that answer.
+	// lingerWait is how long a peer may go on sending after its answer. Closing
+	// a socket with unread bytes resets the connection, and the peer could lose the answer.
 	lingerWait     = time.Second
 	maxDeniedHosts = 100
 )
@@ -28,6 +29,8 @@ const (
 type Proxy struct {
 	Rules    []Rule
 	Upstream Upstream
+	// Names says what the user calls the list of rules, which a denial mentions.
+	Names fault.Names
 	// resolver looks names up. Nil is the host's.
 	resolver *net.Resolver
 
@@ -84,17 +87,17 @@ func (p *Proxy) handle(ctx context.Context, client net.Conn) {
 	_ = client.SetReadDeadline(time.Time{})
 
 	var denied *denial
-	if err := p.carry(ctx, r, client, fromClient); errors.As(err, &denied) {
+	if err := p.forward(ctx, r, client, fromClient); errors.As(err, &denied) {
 		p.countDenial(r.target.host)
 		// Most clients show only the status line of a refused CONNECT.
-		refuse(client, "403 Forbidden by cgrun: add --allow-host "+denied.add.String(), err)
+		refuse(client, "403 Forbidden by cgrun: "+p.Names.Rename(denied.remedy()), p.Names.RenameError(err))
 	} else if err != nil {
 		refuse(client, "502 Bad Gateway", fmt.Errorf("cannot reach %s: %w", r.target, err))
 	}
 }
 
-// carry serves r. It returns an error only while the client has no answer.
-func (p *Proxy) carry(ctx context.Context, r *request, client net.Conn, fromClient *bufio.Reader) error {
+// forward serves r. It returns an error only if it has sent the client nothing.
+func (p *Proxy) forward(ctx context.Context, r *request, client net.Conn, fromClient *bufio.Reader) error {
 	via, err := p.Upstream.route(r)
 	if err != nil {
 		return err
@@ -116,7 +119,7 @@ func (p *Proxy) carry(ctx context.Context, r *request, client net.Conn, fromClie
 		return nil
 	}
 
-	if err := r.onward(via).write(server); err != nil {
+	if err := r.outgoingHead(via).write(server); err != nil {
 		return err
 	}
 	// The body goes up while the answer comes down, as 100 Continue needs.
@@ -139,7 +142,8 @@ func (p *Proxy) carry(ctx context.Context, r *request, client net.Conn, fromClie
 	return nil
 }
 
-// relayResponse returns an error only while the client has no final head.
+// relayResponse copies the server's response to the client. It returns an error
+// only if the client has not been sent the final response's header.
 func relayResponse(client io.Writer, fromServer *bufio.Reader) error {
 	for {
 		h, err := readHead(fromServer)
@@ -151,7 +155,7 @@ func relayResponse(client io.Writer, fromServer *bufio.Reader) error {
 			return err
 		}
 		if code >= 200 {
-			h.lastOnConnection()
+			h.markLastMessage()
 		}
 		if err := h.write(client); err != nil {
 			return err

@@ -11,6 +11,8 @@ import (
 	"slices"
 	"strings"
 	"testing"
+
+	"github.com/cgrun/cgrun/internal/fault"
 )
 
 func client(proxy string, base *http.Client) *http.Client {
@@ -70,7 +72,7 @@ func TestDenialsNameTheFlagAndAreCounted(t *testing.T) {
 	server := tcpServer(t, func(net.Conn) { t.Error("a denied request reached the server") })
 	_, port, _ := net.SplitHostPort(server)
 	var dns nameServer
-	p := &Proxy{Rules: rules(t, "loopback.test", "other.test:443"), resolver: dns.start(t)}
+	p := &Proxy{Rules: rules(t, "loopback.test", "other.test:443"), Names: fault.Names{string(fault.AllowHosts): "--allow-host"}, resolver: dns.start(t)}
 	proxy := startProxy(t, p)
 	for request, flag := range map[string]string{
 		"GET http://secret.test/":       "secret.test",
@@ -183,7 +185,7 @@ func FuzzRequest(f *testing.F) {
 			return
 		}
 		var sent strings.Builder
-		_ = r.onward(&hop{}).write(&sent)
+		_ = r.outgoingHead(&hop{}).write(&sent)
 		if copyBody(&sent, from, r.length) != nil {
 			return
 		}

@@ -60,9 +60,9 @@ func (r *request) parseURL(url string) error {
 	return nil
 }
 
-// onward returns the head to send to the server, or to an upstream proxy.
-func (r *request) onward(via *hop) head {
-	r.lastOnConnection()
+// outgoingHead returns the head to send to the server, or to an upstream proxy.
+func (r *request) outgoingHead(via *hop) head {
+	r.markLastMessage()
 	// The client's own Host could name another site on the same server.
 	r.header.Set("Host", r.authority)
 	url := r.path

@@ -12,7 +12,7 @@ const (
 	maxConnections = 256
 	dialWait       = 30 * time.Second
 	// acceptPause is how long to hold off after a failure, as when the process
-	// has no descriptor for another connection. Nothing announces that it has again.
+	// has run out of descriptors. No event says that one has become free.
 	acceptPause = 100 * time.Millisecond
 )
 
@@ -62,8 +62,8 @@ func closeWith(ctx context.Context, c io.Closer) func() {
 func join(a net.Conn, fromA io.Reader, b net.Conn, fromB io.Reader) {
 	relay := func(to net.Conn, from io.Reader) {
 		if _, err := io.Copy(to, from); err != nil {
-			// Ending the reads, where closing would reset the other side,
-			// lets it take what was already sent.
+			// Closing would reset the other side, which could then lose what was
+			// already sent to it. A deadline ends the reads without that.
 			_ = a.SetReadDeadline(time.Now().Add(lingerWait))
 			_ = b.SetReadDeadline(time.Now().Add(lingerWait))
 		}

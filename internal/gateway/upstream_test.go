@@ -32,8 +32,8 @@ func TestAnUpstreamProxyGetsOnlyCheckedRequests(t *testing.T) {
 
 		"PUT http://far.test/ HTTP/1.1\r\nContent-Length: 2\r\n\r\nokGET http://secret.test/ HTTP/1.1\r\n\r\n": "Host: far.test\r\n" + auth + "\r\nok",
 
-		"CONNECT secret.test:443 HTTP/1.1\r\n\r\n":            "add --allow-host secret.test\n",
-		"CONNECT loopback.test:" + port + " HTTP/1.1\r\n\r\n": "add --allow-host 127.0.0.1:" + port + "\n",
+		"CONNECT secret.test:443 HTTP/1.1\r\n\r\n":            "add Spec.Sandbox.AllowHosts=secret.test\n",
+		"CONNECT loopback.test:" + port + " HTTP/1.1\r\n\r\n": "add Spec.Sandbox.AllowHosts=127.0.0.1:" + port + "\n",
 		"CONNECT near.test:443 HTTP/1.1\r\n\r\n":              "no such host\n",
 	} {
 		if got := exchange(t, proxy, request); !strings.HasSuffix(got, want) {

@@ -1,11 +1,21 @@
-// Package sandbox is the machinery behind pkg/bwrap, whose documentation has
-// the guarantees and the limits. It is split so that the runner can spread a
-// sandbox over its processes.
+// Package sandbox is the part of a sandbox that stays in the caller's process.
+// pkg/bwrap documents what a sandbox guarantees.
 //
-// In the controller, Prepare turns a Policy into a Sandbox: a layout reads the
-// host and builds a view, the file system to be. Open starts the doorway, which
-// serves the proxy and the published ports, and gives the Plan. In the
-// supervisor, Launch starts bwrap from the plan; the Instance then has the
-// init, which is this executable again, start and release commands and report
-// how they end. Closing the Sandbox gives the report.
+// [Prepare] checks a [Policy] against the host. [Sandbox.Open] starts the proxy and
+// the published ports, and returns the plan from which package launch starts bwrap,
+// in this process or another. [Sandbox.Close] returns the report.
+//
+// The packages below this one each do one part:
+//
+//	view      turns the policy into a list of mounts
+//	gitguard  adds the mounts that protect git repositories
+//	oci       turns an OCI bundle into mounts and settings
+//	hostfs    reads the host's files for those three
+//	fsuser    lets root read them with the rights of the sandbox's user
+//	trusted   finds bwrap and git
+//	seccomp   assembles the system call filters
+//	watch     compares protected paths before and after the run
+//	network   connects the sandbox's network to the gateway
+//	launch    starts bwrap, and talks to the init
+//	pid1      is the init
 package sandbox

@@ -5,6 +5,8 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+
+	"github.com/cgrun/cgrun/internal/sandbox/view"
 )
 
 // HarmlessVariables returns the variables that a sandboxed command inherits
@@ -30,17 +32,18 @@ func harmlessEnvironment() []string {
 	return env
 }
 
-// Environ returns env with the variables that only hold in this sandbox, as a
-// further command needs it. Nil is the first command's environment.
+// Environ returns env with the sandbox's own variables added, for a further
+// command. Nil stands for the first command's environment.
 func (s *Sandbox) Environ(env []string) []string {
 	if env == nil {
 		env = s.Env
 	}
-	if home, ok := lookupEnv(env, "HOME"); s.bundle == nil && (!ok || s.layout.home.path == spareHome && home == s.Home) {
-		env = overlay(env, []string{"HOME=" + s.layout.home.path})
+	if home, ok := lookupEnv(env, "HOME"); s.bundle == nil && (!ok || s.builder.Home.Path == view.FallbackHome && home == s.Home) {
+		env = overlay(env, []string{"HOME=" + s.builder.Home.Path})
 	}
-	// The caller's PATH is for a host whose /bin may be /usr/bin.
-	if path, ok := lookupEnv(env, "PATH"); ok && s.layout.policy.Rootfs != "" {
+	// The caller's PATH may lack /bin, if that is /usr/bin on the host. In another
+	// root the two can differ.
+	if path, ok := lookupEnv(env, "PATH"); ok && s.policy.Rootfs != "" {
 		for _, dir := range []string{"/usr/local/bin", "/usr/bin", "/bin", "/usr/sbin", "/sbin"} {
 			if !slices.Contains(filepath.SplitList(path), dir) {
 				path += ":" + dir
@@ -48,7 +51,7 @@ func (s *Sandbox) Environ(env []string) []string {
 		}
 		env = overlay(env, []string{"PATH=" + path})
 	}
-	return overlay(env, s.doorway.variables())
+	return overlay(env, s.bridge.Variables())
 }
 
 func lookupEnv(env []string, name string) (string, bool) {
@@ -60,6 +63,7 @@ func lookupEnv(env []string, name string) (string, bool) {
 	return "", false
 }
 
+// overlay returns base with the variables of top added or replaced.
 func overlay(base, top []string) []string {
 	env := slices.DeleteFunc(append([]string{}, base...), func(entry string) bool {
 		name, _, _ := strings.Cut(entry, "=")

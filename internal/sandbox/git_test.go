@@ -4,6 +4,7 @@ import (
 	"testing"
 
 	"github.com/cgrun/cgrun/internal/sandbox"
+	"github.com/cgrun/cgrun/internal/sandbox/launch"
 	"github.com/cgrun/cgrun/internal/testhost"
 	"github.com/cgrun/cgrun/pkg/pidfdgroup"
 )
@@ -112,7 +113,7 @@ func TestWhatAMountCannotGuardIsNoticed(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			b := newClone(t)
 			b.host(c.before)
-			b.meanwhile = func(*pidfdgroup.Owner, *sandbox.Instance) { b.host(c.meanwhile) }
+			b.meanwhile = func(*pidfdgroup.Owner, *launch.Instance) { b.host(c.meanwhile) }
 			b.changed(b.inside(c.script), c.want...)
 		})
 	}

@@ -13,8 +13,11 @@ import (
 	"testing"
 	"time"
 
+	"github.com/cgrun/cgrun/internal/config"
 	"github.com/cgrun/cgrun/internal/must"
 	"github.com/cgrun/cgrun/internal/sandbox"
+	"github.com/cgrun/cgrun/internal/sandbox/launch"
+	"github.com/cgrun/cgrun/internal/sandbox/pid1"
 	"github.com/cgrun/cgrun/internal/testhost"
 	"github.com/cgrun/cgrun/internal/wire"
 	"github.com/cgrun/cgrun/pkg/pidfdgroup"
@@ -22,7 +25,7 @@ import (
 )
 
 func TestMain(m *testing.M) {
-	sandbox.Init()
+	pid1.Init()
 	os.Exit(m.Run())
 }
 
@@ -33,7 +36,7 @@ type bench struct {
 	policy              sandbox.Policy
 	request             sandbox.Request
 	// meanwhile runs on the host once the sandbox is made, before its command.
-	meanwhile func(*pidfdgroup.Owner, *sandbox.Instance)
+	meanwhile func(*pidfdgroup.Owner, *launch.Instance)
 	// early runs on the host between the policy's check and the launch.
 	early func()
 }
@@ -44,7 +47,7 @@ func newBench(t *testing.T) *bench {
 	must.Do(t, err)
 	b := &bench{T: t, root: root, home: root + "/home", project: root + "/home/src/my project"}
 	must.Do(t, os.MkdirAll(b.project, 0o755))
-	b.request = sandbox.Request{Dir: b.project, Home: b.home, Env: []string{"PATH=/usr/bin:/bin", "HOME=" + b.home, "ROOT=" + root}}
+	b.request = sandbox.Request{Dir: b.project, Home: b.home, Names: config.FieldNames(), Env: []string{"PATH=/usr/bin:/bin", "HOME=" + b.home, "ROOT=" + root}}
 	b.host(`mkdir ~/.ssh; echo dummy-key >~/.ssh/id`)
 	return b
 }
@@ -81,7 +84,7 @@ func (b *bench) inside(script string) outcome {
 	return o
 }
 
-// refused requires a refusal that has all the phrases.
+// refused requires a refusal that has all the phrases, as the cgrun command prints it.
 func (b *bench) refused(phrases ...string) {
 	b.Helper()
 	args := b.request.Args
@@ -89,10 +92,13 @@ func (b *bench) refused(phrases ...string) {
 		args = []string{"true"}
 	}
 	_, err := b.run(args...)
-	if _, ok := errors.AsType[*report.Error](err); !ok {
-		b.Fatalf("got %v, want a refusal", err)
+	if refusal, ok := errors.AsType[*report.Error](err); !ok || refusal.Code == "" || refusal.Field == "" {
+		b.Fatalf("got %#v, want a refusal with a code and a field", err)
 	}
-	contains(b.T, err.Error(), phrases...)
+	if strings.Contains(err.Error(), " --") && !strings.Contains(err.Error(), "bwrap: ") {
+		b.Errorf("%q names a flag", err)
+	}
+	contains(b.T, config.FieldNames().Rename(err.Error()), phrases...)
 }
 
 func contains(t testing.TB, text string, phrases ...string) {
@@ -118,7 +124,7 @@ func (b *bench) run(args ...string) (o outcome, err error) {
 	defer link.Close()
 	encoded, err := wire.Encode(plan)
 	must.Do(b, err)
-	sent, err := wire.Decode[sandbox.Plan](encoded)
+	sent, err := wire.Decode[launch.Plan](encoded)
 	must.Do(b, err)
 
 	if b.early != nil {
@@ -127,7 +133,7 @@ func (b *bench) run(args ...string) (o outcome, err error) {
 	output, err := os.CreateTemp(b.root, "output")
 	must.Do(b, err)
 	defer output.Close()
-	o.status, err = b.launch(box, sent, link, output)
+	o.status, err = b.runPlan(box, sent, link, output)
 	text, _ := os.ReadFile(output.Name())
 	var warnings []string
 	o.report, warnings = box.Close()
@@ -135,16 +141,16 @@ func (b *bench) run(args ...string) (o outcome, err error) {
 	if sent.Compare(&covered); box.User == nil && !slices.Equal(covered.Changed, o.report.Changed) {
 		b.Errorf("the plan that was sent finds the changes %q, and the sandbox %q", covered.Changed, o.report.Changed)
 	}
-	o.output, o.warnings = string(text), strings.Join(warnings, "\n")
+	o.output, o.warnings = string(text), config.FieldNames().Rename(strings.Join(warnings, "\n"))
 	return o, err
 }
 
-func (b *bench) launch(box *sandbox.Sandbox, plan sandbox.Plan, link, output *os.File) (syscall.WaitStatus, error) {
+func (b *bench) runPlan(box *sandbox.Sandbox, plan launch.Plan, link, output *os.File) (syscall.WaitStatus, error) {
 	ctx, cancel := context.WithTimeout(b.Context(), 5*time.Minute)
 	defer cancel()
 	owner := &pidfdgroup.Owner{AllowUnsupported: true}
 	defer owner.Close()
-	instance, err := sandbox.Launch(owner, plan, link, pidfdgroup.Command{Credential: box.User})
+	instance, err := launch.Launch(owner, plan, link, pidfdgroup.Command{Credential: box.User})
 	if err != nil {
 		return 0, err
 	}

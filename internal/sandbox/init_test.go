@@ -8,7 +8,7 @@ import (
 	"testing"
 
 	"github.com/cgrun/cgrun/internal/must"
-	"github.com/cgrun/cgrun/internal/sandbox"
+	"github.com/cgrun/cgrun/internal/sandbox/launch"
 	"github.com/cgrun/cgrun/internal/testhost"
 	"github.com/cgrun/cgrun/pkg/pidfdgroup"
 	"github.com/cgrun/cgrun/pkg/report"
@@ -49,7 +49,7 @@ func TestInitStaysForDescendants(t *testing.T) {
 
 func TestALostLauncherReleasesNothing(t *testing.T) {
 	b := newBench(t)
-	b.meanwhile = func(_ *pidfdgroup.Owner, instance *sandbox.Instance) { must.Do(t, instance.Close()) }
+	b.meanwhile = func(_ *pidfdgroup.Owner, instance *launch.Instance) { must.Do(t, instance.Close()) }
 	if _, err := b.run("touch", "ran"); err == nil {
 		t.Error("the release succeeded")
 	}
@@ -59,7 +59,7 @@ func TestALostLauncherReleasesNothing(t *testing.T) {
 func TestBwrapAndTheInitIgnoreStopSignals(t *testing.T) {
 	testhost.Need(t, testhost.GroupSignals)
 	b := newBench(t)
-	b.meanwhile = func(owner *pidfdgroup.Owner, instance *sandbox.Instance) {
+	b.meanwhile = func(owner *pidfdgroup.Owner, instance *launch.Instance) {
 		for _, sig := range []syscall.Signal{syscall.SIGTERM, syscall.SIGINT, syscall.SIGHUP, syscall.SIGQUIT, syscall.SIGUSR1} {
 			must.Do(t, owner.Signal(instance.Group(), sig))
 		}

@@ -10,6 +10,7 @@ import (
 
 	"github.com/cgrun/cgrun/internal/must"
 	"github.com/cgrun/cgrun/internal/sandbox"
+	"github.com/cgrun/cgrun/internal/sandbox/launch"
 	"github.com/cgrun/cgrun/internal/testhost"
 	"github.com/cgrun/cgrun/pkg/pidfdgroup"
 )
@@ -112,7 +113,7 @@ func TestAProtectedPathCannotBeMovedAside(t *testing.T) {
 func TestAbsentPathsAreWatchedAndLeaveNoPlaceholder(t *testing.T) {
 	b := newBench(t)
 	b.policy = sandbox.Policy{ReadOnly: []string{"locked"}, Hidden: []string{".env", "~/.aws"}}
-	b.meanwhile = func(*pidfdgroup.Owner, *sandbox.Instance) { b.host(`test -z "$(ls -A)"`) }
+	b.meanwhile = func(*pidfdgroup.Owner, *launch.Instance) { b.host(`test -z "$(ls -A)"`) }
 	b.changed(b.inside(`no test -e ~/.aws`))
 	b.changed(b.inside(`put .env; mkdir locked`), "created .env", "created locked")
 }

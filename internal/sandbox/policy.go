@@ -1,8 +1,17 @@
 package sandbox
 
-import "fmt"
+import (
+	"cmp"
+	"fmt"
+	"strconv"
 
-// Policy is bwrap.Policy, which has the documentation and converts to this.
+	"github.com/cgrun/cgrun/internal/fault"
+	"github.com/cgrun/cgrun/internal/sandbox/network"
+	"github.com/cgrun/cgrun/internal/sandbox/view"
+	"github.com/cgrun/cgrun/pkg/report"
+)
+
+// Policy has the same fields as bwrap.Policy, where they are documented.
 type Policy struct {
 	ReadOnly, Writable, Hidden, Tmpfs []string
 	Cache                             bool
@@ -12,13 +21,13 @@ type Policy struct {
 	Rootfs, Bundle                    string
 }
 
-// GitAccess is the value of --git.
+// GitAccess is what a sandbox may do to the repository that it works in.
 type GitAccess string
 
-// Network is the value of --net.
+// Network is the network that a sandbox is in.
 type Network string
 
-// The values of the two flags.
+// The values of GitAccess and of Network.
 const (
 	GitCommit   GitAccess = "commit"
 	GitReadOnly GitAccess = "ro"
@@ -26,20 +35,41 @@ const (
 	HostNetwork Network   = "host"
 )
 
-func (p Policy) check() error {
+// Validate refuses a policy that would be wrong on any host. It reads no file.
+func (p Policy) Validate() error {
+	return cmp.Or(p.checkCombination(), p.forView().Validate(), p.forNetwork().Validate())
+}
+
+func (p Policy) forView() view.Policy {
+	return view.Policy{
+		ReadOnly: p.ReadOnly, Writable: p.Writable, Hidden: p.Hidden, Tmpfs: p.Tmpfs,
+		Cache: p.Cache, Rootfs: p.Rootfs, HostNetwork: p.Network == HostNetwork,
+	}
+}
+
+func (p Policy) forNetwork() network.Policy {
+	return network.Policy{Host: p.Network == HostNetwork, AllowHosts: p.AllowHosts, Publish: p.Publish}
+}
+
+func (p Policy) checkCombination() error {
+	hostNetwork := fault.Network.Is(string(HostNetwork))
 	switch {
 	case p.Git != "" && p.Git != GitCommit && p.Git != GitReadOnly:
-		return refuse(fmt.Sprintf("--git %q: not commit or ro", p.Git), "")
+		return invalid(fault.Git, fault.Git.Is(strconv.Quote(string(p.Git)))+": not commit or ro", "")
 	case p.Network != "" && p.Network != NoNetwork && p.Network != HostNetwork:
-		return refuse(fmt.Sprintf("--net %q: not none or host", p.Network), "")
+		return invalid(fault.Network, fault.Network.Is(strconv.Quote(string(p.Network)))+": not none or host", "")
 	case p.Network == HostNetwork && len(p.AllowHosts) > 0:
-		return refuse("--allow-host cannot restrict --net=host", "keep one")
+		return invalid(fault.AllowHosts, fmt.Sprintf("%s cannot restrict %s", fault.AllowHosts, hostNetwork), "keep one")
 	case p.Network == HostNetwork && len(p.Publish) > 0:
-		return refuse("--publish has nothing to do with --net=host, where every port is the host's", "keep one")
+		return invalid(fault.Publish, fmt.Sprintf("%s has nothing to do with %s, where every port is the host's", fault.Publish, hostNetwork), "keep one")
 	case p.Rootfs != "" && p.Bundle != "":
-		return refuse("a --bundle has its own root, so --rootfs cannot apply", "keep one")
-	case len(p.ReadOnly)+len(p.Writable)+len(p.Hidden)+len(p.Tmpfs) > maxMounts:
-		return refuse(fmt.Sprintf("the sandbox takes at most %d paths", maxMounts), "name a few directories in place of many paths")
+		return invalid(fault.Rootfs, fmt.Sprintf("a %s has its own root, so %s cannot apply", fault.Bundle, fault.Rootfs), "keep one")
+	case len(p.ReadOnly)+len(p.Writable)+len(p.Hidden)+len(p.Tmpfs) > view.MaxMounts:
+		return invalid(fault.Sandbox, fmt.Sprintf("the sandbox takes at most %d paths", view.MaxMounts), "name a few directories in place of many paths")
 	}
 	return nil
+}
+
+func invalid(field fault.Field, cause, remedy string) error {
+	return fault.New(report.CodeInvalid, field, cause, remedy)
 }

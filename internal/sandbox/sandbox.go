@@ -5,10 +5,18 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
-	"syscall"
 
 	specs "github.com/opencontainers/runtime-spec/specs-go"
 
+	"github.com/cgrun/cgrun/internal/fault"
+	"github.com/cgrun/cgrun/internal/sandbox/fsuser"
+	"github.com/cgrun/cgrun/internal/sandbox/hostfs"
+	"github.com/cgrun/cgrun/internal/sandbox/launch"
+	"github.com/cgrun/cgrun/internal/sandbox/network"
+	"github.com/cgrun/cgrun/internal/sandbox/oci"
+	"github.com/cgrun/cgrun/internal/sandbox/pid1"
+	"github.com/cgrun/cgrun/internal/sandbox/view"
+	"github.com/cgrun/cgrun/internal/sandbox/watch"
 	"github.com/cgrun/cgrun/pkg/pidfdgroup"
 	"github.com/cgrun/cgrun/pkg/report"
 )
@@ -32,72 +40,92 @@ type Request struct {
 	// Scratch, if set, is a directory to make writable that need not exist
 	// before Launch.
 	Scratch string
+	// Names says what the user calls the fields that the proxy's denials mention.
+	Names fault.Names
 }
 
 // Sandbox is the part of a sandbox that stays outside it: the proxy, the
-// published ports, and the memory of how the protected paths were.
+// published ports, and the state of the protected paths before the run.
 type Sandbox struct {
-	// Request is as the policy completed it.
+	// Request is the one given to Prepare, completed from the policy and the bundle.
 	Request
 	// Resources are the limits that a bundle asks for, for the caller to apply.
 	Resources *specs.LinuxResources
 
-	layout    *layout
-	bundle    *bundle
-	container container
-	landmarks []landmark
-	doorway   *doorway
-	bwrap     string
-	filter    string
-	record    report.Sandbox
-
-	// before is nil until Open has succeeded.
-	before snapshot
+	policy  Policy
+	builder *view.Builder
+	// bundle is nil unless the policy names one.
+	bundle   *oci.Bundle
+	bridge   *network.Bridge
+	plan     launch.Plan
+	record   report.Sandbox
+	warnings []string
+	opened   bool
 }
 
 // Prepare checks a policy against this host, and changes nothing. An error
 // wraps a *report.Error.
 func Prepare(policy Policy, request Request) (*Sandbox, error) {
-	s := &Sandbox{Request: request}
-	if err := policy.check(); err != nil {
+	s := &Sandbox{Request: request, policy: policy}
+	if err := policy.Validate(); err != nil {
 		return nil, err
 	}
-	var err error
-	if s.bwrap, err = findBwrap(); err != nil {
+	bwrap, err := launch.FindBwrap()
+	if err != nil {
 		return nil, err
 	}
-	if s.filter, err = compiledFilter(); err != nil {
-		return nil, refuse(err.Error(), "")
+	if err := s.completeRequest(bwrap); err != nil {
+		return nil, err
 	}
+	s.bridge, err = network.New(s.policy.forNetwork(), s.Names)
+	if err != nil {
+		return nil, err
+	}
+	var checks []pid1.MountCheck
+	err = fsuser.As(s.User, func() (err error) {
+		if err = s.buildView(); err == nil {
+			checks, err = mountChecks(s.builder)
+		}
+		return err
+	})
+	if err != nil {
+		return nil, err
+	}
+	s.Env = s.Environ(s.Env)
+	s.record = report.Sandbox{
+		BwrapPath: bwrap.Path, BwrapVersion: bwrap.Version,
+		Namespaces: launch.Namespaces(s.policy.Network == HostNetwork), Mounts: s.builder.View.Report(), Network: s.bridge.Report(),
+	}
+	if s.plan, err = launch.NewPlan(bwrap, s.builder.View, s.record.Namespaces, s.identity()); err != nil {
+		return nil, err
+	}
+	s.plan.Settings.MountChecks, s.plan.Settings.Network = checks, s.bridge.Settings()
+	if s.bundle != nil {
+		s.planBundle()
+	}
+	s.warnings = append(s.warnings, s.builder.Warnings...)
+	return s, nil
+}
+
+// completeRequest fills in what the request left to the defaults or to a bundle.
+func (s *Sandbox) completeRequest(bwrap launch.Bwrap) (err error) {
 	if s.Dir, err = absolute(s.Dir); err != nil {
-		return nil, err
+		return err
 	}
 	if s.Home == "" && s.User == nil {
 		s.Home = os.Getenv("HOME")
 	}
-	if policy.Bundle != "" {
-		if err = s.readBundle(&policy); err != nil {
-			return nil, err
+	if s.policy.Bundle != "" {
+		if err := s.readBundle(bwrap); err != nil {
+			return err
 		}
 	} else if s.Env == nil {
 		s.Env = harmlessEnvironment()
 	}
 	if len(s.Args) == 0 {
-		return nil, refuse("no command", "")
+		return invalid(fault.Command, "no command", "")
 	}
-	if s.doorway, err = newDoorway(policy); err != nil {
-		return nil, err
-	}
-	if err := as(s.User, func() error { return s.lay(policy) }); err != nil {
-		return nil, err
-	}
-	s.Env = s.Environ(s.Env)
-	s.record = report.Sandbox{
-		BwrapPath: s.bwrap, BwrapVersion: bwrapVersion(s.bwrap),
-		Namespaces: namespaces(policy.Network), Mounts: s.layout.view.report(),
-		Network: s.doorway.report(), Unapplied: s.container.unapplied,
-	}
-	return s, nil
+	return nil
 }
 
 func absolute(dir string) (string, error) {
@@ -106,83 +134,45 @@ func absolute(dir string) (string, error) {
 	}
 	current, err := os.Getwd()
 	if err != nil {
-		return "", refuse(fmt.Sprintf("cannot find the working directory: %v", err), "")
+		return "", invalid(fault.Dir, fmt.Sprintf("cannot find the working directory: %v", err), "")
 	}
 	if dir == "" {
 		return current, nil
 	}
-	return from(current, dir), nil
-}
-
-// lay builds the view, with the rights of the sandbox's user.
-func (s *Sandbox) lay(policy Policy) error {
-	l := newLayout(policy, s.Request)
-	s.layout = l
-	var err error
-	if l.dir, err = locate(s.Dir); err == nil && l.dir.info == nil {
-		err = syscall.ENOENT
-	} else if err == nil && !l.dir.isDir() {
-		err = syscall.ENOTDIR
-	}
-	if err != nil && s.bundle == nil {
-		return refuse(fmt.Sprintf("cannot enter the working directory %q: %v", s.Dir, err), "")
-	}
-	if s.bundle != nil {
-		s.Dir, err = s.bundle.Process.Cwd, l.buildBundle(s.bundle, &s.container)
-	} else {
-		s.Dir, err = l.dir.path, l.build(append([]string{s.Args[0]}, s.Others...))
-	}
-	if err != nil {
-		return err
-	}
-	if link, planted := l.plantedLink(l.dir); planted {
-		return fmt.Errorf("--working-directory: %w", refuseLink(link, l.dir))
-	}
-	if s.Scratch != "" {
-		p, _ := locate(s.Scratch)
-		l.view.add(entry{kind: writable, path: p.path, source: p.path, expected: true})
-		l.view.addLinks(p)
-	}
-	l.view.dropNeedless(s.Dir)
-	l.view.addInit(l.uid)
-	if err := l.view.settle(); err != nil {
-		return err
-	}
-	s.landmarks, err = l.landmarks()
-	return err
+	return hostfs.Abs(current, dir), nil
 }
 
 // Report returns what will be enforced.
 func (s *Sandbox) Report() *report.Sandbox { return new(s.record) }
 
-// Open starts the proxy and the published ports, and notes how the protected
-// paths are. The file is for Launch, and then the caller's to close; it is nil
-// if the sandbox has neither. Close must follow, unless Open fails.
-func (s *Sandbox) Open() (Plan, *os.File, error) {
-	var before snapshot
-	err := as(s.User, func() error {
-		before = takeSnapshot(s.layout.watched)
-		return s.layout.makeCache()
+// Open starts the proxy and the published ports, and records the state of the
+// protected paths. The plan and the file are for launch.Launch, after which the
+// caller closes the file; it is nil if the sandbox has no proxy and no published
+// port. Close must follow, unless Open fails.
+func (s *Sandbox) Open() (launch.Plan, *os.File, error) {
+	err := fsuser.As(s.User, func() error {
+		s.plan.Protected = watch.Start(s.builder.Watched)
+		return createCache(s.builder.CacheDir)
 	})
 	if err != nil {
-		return Plan{}, nil, err
+		return launch.Plan{}, nil, err
 	}
-	link, err := s.doorway.open()
+	socket, err := s.bridge.Open()
 	if err != nil {
-		return Plan{}, nil, err
+		return launch.Plan{}, nil, err
 	}
-	s.before = before
-	return s.plan(), link, nil
+	s.opened = true
+	return s.plan, socket, nil
 }
 
 // Close ends the proxy and the published ports, once the commands have ended.
 // It returns what was enforced, and warnings that the user must see.
 func (s *Sandbox) Close() (*report.Sandbox, []string) {
-	record, warnings := s.record, s.layout.warnings
-	if s.before == nil {
-		return &record, warnings
+	record := s.record
+	if !s.opened {
+		return &record, s.warnings
 	}
-	s.doorway.close()
-	record.Network = s.doorway.report()
-	return &record, slices.Concat(warnings, compare(s.User, s.layout.watched, s.before, &record))
+	s.bridge.Close()
+	record.Network = s.bridge.Report()
+	return &record, slices.Concat(s.warnings, s.plan.Protected.Compare(s.User, &record))
 }

@@ -11,7 +11,10 @@ import (
 
 	specs "github.com/opencontainers/runtime-spec/specs-go"
 
+	"github.com/cgrun/cgrun/internal/fault"
 	"github.com/cgrun/cgrun/internal/sandbox"
+	"github.com/cgrun/cgrun/internal/sandbox/launch"
+	"github.com/cgrun/cgrun/internal/sandbox/pid1"
 	"github.com/cgrun/cgrun/pkg/pidfdgroup"
 	"github.com/cgrun/cgrun/pkg/report"
 )
@@ -21,7 +24,7 @@ const killWait = 5 * time.Second
 
 // Init becomes the sandbox's init, and never returns, if this process was
 // started as one. A program calls it first in main; runner.Init does.
-func Init() { sandbox.Init() }
+func Init() { pid1.Init() }
 
 // Command is what to run in a sandbox.
 type Command struct {
@@ -53,37 +56,50 @@ type Result struct {
 // program that cannot be run, and wraps ctx's if that ended the run. The Result
 // has the report and the warnings in any case.
 func Run(ctx context.Context, policy Policy, c Command) (result Result, err error) {
-	box, err := sandbox.Prepare(sandbox.Policy(policy), sandbox.Request{Args: c.Args, Env: c.Env, Dir: c.Dir})
+	// Messages mention the fields of a runner.Spec, which this package's callers do not have.
+	names := fault.Names{string(fault.Sandbox): "Policy", string(fault.Dir): "Command.Dir"}
+	result, err = runSandbox(ctx, policy, c, names)
+	for i, warning := range result.Warnings {
+		result.Warnings[i] = names.Rename(warning)
+	}
+	if refusal, ok := err.(*report.Error); ok { //nolint:errorlint // A refusal stays a bare *report.Error, as documented.
+		refusal.Cause, refusal.Remedy = names.Rename(refusal.Cause), names.Rename(refusal.Remedy)
+	}
+	return result, names.RenameError(err)
+}
+
+func runSandbox(ctx context.Context, policy Policy, c Command, names fault.Names) (result Result, err error) {
+	box, err := sandbox.Prepare(sandbox.Policy(policy), sandbox.Request{Args: c.Args, Env: c.Env, Dir: c.Dir, Names: names})
 	if err != nil {
 		return result, err
 	}
 	if box.Resources != nil && !reflect.DeepEqual(*box.Resources, specs.LinuxResources{}) {
-		return result, &report.Error{Cause: "the bundle's linux.resources need a cgroup", Remedy: "run it with package runner"}
+		return result, fault.New(report.CodeCannotEnforce, fault.Bundle, "the bundle's linux.resources need a cgroup", "run it with package runner")
 	}
-	plan, link, err := box.Open()
+	plan, bridge, err := box.Open()
 	if err != nil {
 		return result, err
 	}
 	defer func() { result.Report, result.Warnings = box.Close() }()
 
-	// Nothing is signalled: the init leaves when its socket is closed.
-	plan.Settings.Tethered = true
+	// Nothing is signalled: the init exits when its socket is closed.
+	plan.Settings.ExitWithLauncher = true
 	owner := &pidfdgroup.Owner{AllowUnsupported: true}
 	defer owner.Close()
-	instance, err := sandbox.Launch(owner, plan, link, pidfdgroup.Command{Credential: box.User})
-	_ = link.Close()
+	instance, err := launch.Launch(owner, plan, bridge, pidfdgroup.Command{Credential: box.User})
+	_ = bridge.Close()
 	if err != nil {
 		return result, err
 	}
 	c.Args, c.Env, c.Dir = box.Args, box.Env, box.Dir
 	result.Status, err = c.run(ctx, instance)
-	if endErr := end(owner, instance); endErr != nil {
+	if endErr := closeAndWait(owner, instance); endErr != nil {
 		err = errors.Join(err, endErr)
 	}
 	return result, err
 }
 
-func (c Command) run(ctx context.Context, instance *sandbox.Instance) (syscall.WaitStatus, error) {
+func (c Command) run(ctx context.Context, instance *launch.Instance) (syscall.WaitStatus, error) {
 	null, err := os.OpenFile(os.DevNull, os.O_RDWR, 0)
 	if err != nil {
 		return 0, err
@@ -114,9 +130,9 @@ func (c Command) run(ctx context.Context, instance *sandbox.Instance) (syscall.W
 	}
 }
 
-// end returns once the sandbox is empty. bwrap waits for the init, and the
-// kernel holds that back until the rest of its namespace is gone.
-func end(owner *pidfdgroup.Owner, instance *sandbox.Instance) error {
+// closeAndWait returns once the sandbox is empty. bwrap waits for the init, and the
+// kernel does not let the init finish exiting until its namespace is empty.
+func closeAndWait(owner *pidfdgroup.Owner, instance *launch.Instance) error {
 	_ = instance.Close()
 	ctx, cancel := context.WithTimeout(context.Background(), killWait)
 	defer cancel()

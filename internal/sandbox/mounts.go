@@ -1,0 +1,110 @@
+package sandbox
+
+import (
+	"fmt"
+	"os"
+	"os/user"
+	"strconv"
+
+	"github.com/cgrun/cgrun/internal/fault"
+	"github.com/cgrun/cgrun/internal/sandbox/gitguard"
+	"github.com/cgrun/cgrun/internal/sandbox/hostfs"
+	"github.com/cgrun/cgrun/internal/sandbox/launch"
+	"github.com/cgrun/cgrun/internal/sandbox/pid1"
+	"github.com/cgrun/cgrun/internal/sandbox/trusted"
+	"github.com/cgrun/cgrun/internal/sandbox/view"
+	"github.com/cgrun/cgrun/pkg/report"
+)
+
+// newBuilder gathers what package view must know of this host and this process.
+func newBuilder(policy Policy, request Request) *view.Builder {
+	caller := view.Caller{UID: os.Getuid(), Home: request.Home, AccountHome: "/", SearchPath: "/usr/local/bin:/usr/bin:/bin"}
+	if request.User != nil {
+		caller.UID = request.User.UID
+	}
+	if account, err := user.LookupId(strconv.Itoa(caller.UID)); err == nil {
+		caller.AccountHome = account.HomeDir
+	}
+	if path, ok := lookupEnv(request.Env, "PATH"); ok {
+		caller.SearchPath = path
+	}
+	caller.CurrentDir, _ = os.Getwd()
+	return view.New(hostfs.Real(), policy.forView(), caller, request.Dir)
+}
+
+// buildView decides the sandbox's mounts, and makes s.Dir a path of the sandbox.
+// It must run with the rights of the sandbox's user.
+func (s *Sandbox) buildView() (err error) {
+	b := newBuilder(s.policy, s.Request)
+	s.builder = b
+	guard := gitguard.New(b, s.gitOptions())
+	if s.bundle != nil {
+		s.Dir, err = s.bundle.Dir, s.bundle.AddMounts(b, guard.Protect)
+	} else {
+		s.Dir, err = b.Dir.Path, b.AddDefaults(guard, append([]string{s.Args[0]}, s.Others...), s.startSearchOfEtc())
+	}
+	if err != nil {
+		return err
+	}
+	if s.Scratch != "" {
+		b.AddScratch(s.Scratch)
+	}
+	launch.AddInitMount(b.View, b.UID)
+	return b.Finish(s.Dir)
+}
+
+func (s *Sandbox) gitOptions() gitguard.Options {
+	options := gitguard.Options{ReadOnly: s.policy.Git == GitReadOnly}
+	for _, name := range []string{"XDG_CONFIG_HOME", "GIT_CONFIG_GLOBAL"} {
+		if value := os.Getenv(name); value != "" && s.User == nil {
+			options.ConfigEnv = append(options.ConfigEnv, name+"="+value)
+		}
+	}
+	options.RunGit = func(env, args []string) ([]byte, error) {
+		git, err := trusted.Find("git", trusted.Dirs())
+		if err != nil {
+			return nil, err
+		}
+		return trusted.Run(s.User, env, git, args...)
+	}
+	return options
+}
+
+// startSearchOfEtc looks for the files in /etc that only root can read. Root owns
+// them, so it needs no capability to read them in a sandbox. The search runs while
+// the rest of the view waits for git, and the returned function waits for it.
+func (s *Sandbox) startSearchOfEtc() func() []hostfs.Private {
+	if s.builder.UID != 0 || s.policy.Rootfs != "" {
+		return func() []hostfs.Private { return nil }
+	}
+	found := make(chan []hostfs.Private, 1)
+	go func() { found <- hostfs.FindPrivate("/etc") }()
+	return func() []hostfs.Private { return <-found }
+}
+
+// mountChecks tells the init what each mount that could be replaced must show.
+func mountChecks(b *view.Builder) ([]pid1.MountCheck, error) {
+	var checks []pid1.MountCheck
+	for _, e := range b.Replaceable() {
+		check := pid1.MountCheck{Path: e.Path}
+		if e.Kind.IsBind() && !e.CreatedLater && !hostfs.Within(e.Source, "/proc") {
+			var err error
+			if check, err = pid1.NewMountCheck(e.Path, e.Source); err != nil {
+				return nil, fault.New(report.CodeFailed, fault.Sandbox, fmt.Sprintf("cannot show %s: %v", e.Source, err), "")
+			}
+		}
+		checks = append(checks, check)
+	}
+	return checks, nil
+}
+
+// createCache creates the host's directory behind ~/.cache, if there is to be one.
+func createCache(dir string) error {
+	if dir == "" {
+		return nil
+	}
+	if err := os.MkdirAll(dir, 0o700); err != nil {
+		return fault.New(report.CodeFailed, fault.Cache, fmt.Sprintf("%s: %v", fault.Cache, err), "run with "+fault.Cache.Is("false"))
+	}
+	return nil
+}

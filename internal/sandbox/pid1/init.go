@@ -1,0 +1,196 @@
+// Package pid1 is the sandbox's init: this executable, started again by bwrap as
+// PID 1 of the sandbox.
+//
+// The init starts and releases commands as its launcher orders, reaps every
+// process of the sandbox, and reports how the commands ended. The launcher is the
+// process that started bwrap. [Order] describes what the two say to each other.
+package pid1
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"os/signal"
+	"sync/atomic"
+	"syscall"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/cgrun/cgrun/internal/linux/fdpass"
+	"github.com/cgrun/cgrun/internal/linux/reexec"
+	"github.com/cgrun/cgrun/internal/linux/threads"
+	"github.com/cgrun/cgrun/internal/sandbox/network"
+	"github.com/cgrun/cgrun/pkg/pidfdgroup"
+)
+
+var initCalled atomic.Bool
+
+// Available reports whether this program calls Init, and so can be the init.
+func Available() bool { return initCalled.Load() }
+
+// Init becomes the sandbox's init, and never returns, if this process was
+// started as one.
+func Init() {
+	initCalled.Store(true)
+	if len(os.Args) != 2 || os.Args[1] != Role || os.Args[0] != PathByDescriptor && os.Args[0] != PathByMount {
+		return
+	}
+	if err := runInit(); err != nil {
+		fmt.Fprintln(os.Stderr, Role+":", err)
+		os.Exit(1)
+	}
+	// Not os.Exit, whose hooks can take a second under the race detector.
+	syscall.Exit(0)
+}
+
+// sandboxInit is PID 1 of the sandbox. When it ends, the kernel kills the rest.
+type sandboxInit struct {
+	conn  *fdpass.Conn[Notice, Order]
+	owner pidfdgroup.Owner
+	// leaders has the commands in the order of their starts. waiting and ended say,
+	// by index, which of them are still at their gates and which have been reaped.
+	leaders        []pidfdgroup.Group
+	waiting, ended map[int]bool
+	// terminal is the index of the command with job control, or -1.
+	terminal         int
+	exitWithLauncher bool
+	// hangUpAcknowledged receives a value when the launcher has dealt with a Notice
+	// that has HungUp.
+	hangUpAcknowledged chan struct{}
+}
+
+func runInit() error {
+	// The kernel gives PID 1 only the signals that it handles, but the Go runtime
+	// handles these by exiting. A stop of the scope sends one, and so may the command.
+	signal.Ignore(unix.SIGTERM, unix.SIGINT, unix.SIGHUP, unix.SIGQUIT, unix.SIGPIPE, unix.SIGABRT, unix.SIGTRAP,
+		unix.SIGILL, unix.SIGBUS, unix.SIGFPE, unix.SIGSEGV, unix.SIGSTKFLT, unix.SIGSYS)
+	unix.CloseOnExec(BridgeFD)
+	conn, err := fdpass.New[Notice, Order](ControlFD)
+	if err != nil {
+		return err
+	}
+	if err := reexec.Begin(Role); err != nil {
+		return err
+	}
+	// The commands have the init's user id. Only this keeps them from tracing it and
+	// from opening /proc/1/fd.
+	if err := unix.Prctl(unix.PR_SET_DUMPABLE, 0, 0, 0, 0); err != nil {
+		return os.NewSyscallError("prctl PR_SET_DUMPABLE", err)
+	}
+	// The launcher decides whether a host without group signals will do.
+	in := sandboxInit{
+		conn: conn, owner: pidfdgroup.Owner{AllowUnsupported: true},
+		waiting: map[int]bool{}, ended: map[int]bool{}, terminal: -1, hangUpAcknowledged: make(chan struct{}, 1),
+	}
+	if err := in.serveOrders(); err != nil {
+		return err
+	}
+	for index := range in.waiting {
+		_ = in.owner.SignalLeader(in.leaders[index], unix.SIGKILL)
+	}
+	if in.terminal >= 0 || in.exitWithLauncher {
+		go in.serveLateOrders()
+	}
+	return in.reap()
+}
+
+// serveOrders carries out orders until the empty one, or until the launcher is
+// lost. Released commands outlive a lost launcher unless exitWithLauncher is set:
+// whoever holds the cgroup ends them.
+func (in *sandboxInit) serveOrders() error {
+	for {
+		o, files, err := in.conn.Receive()
+		switch {
+		case errors.Is(err, io.EOF):
+			return nil
+		case err != nil:
+			return err
+		case o.Settings != nil:
+			in.exitWithLauncher = o.Settings.ExitWithLauncher
+			if err := o.Settings.apply(); err != nil {
+				return err
+			}
+		case o.Start != nil:
+			in.start(o.Start, files)
+		case o.Release != nil:
+			in.release(*o.Release)
+		default:
+			return nil
+		}
+	}
+}
+
+func (s *Settings) apply() error {
+	for _, check := range s.MountChecks {
+		if err := check.verify(); err != nil {
+			return err
+		}
+	}
+	if s.Umask != nil {
+		unix.Umask(*s.Umask)
+	}
+	// The threads are made now, because the command may later use up pids.max. One
+	// waits for children, one for sockets and timers, and one runs the rest.
+	needed := 3
+	if s.Terminal || s.ExitWithLauncher {
+		needed++
+	}
+	if s.Network.Bridged {
+		needed++
+		if err := network.ServeSockets(BridgeFD, s.Network.ProxyPort); err != nil {
+			return err
+		}
+	}
+	if s.Network.CloseAbstract {
+		needed++
+		if err := network.CloseAbstractSockets(); err != nil {
+			return err
+		}
+	}
+	threads.Reserve(needed)
+	return nil
+}
+
+func (in *sandboxInit) start(s *Start, files []*os.File) {
+	command := pidfdgroup.Command{
+		Args: s.Args, Path: s.Path, Env: s.Env, Dir: s.Dir,
+		Files: map[int]*os.File{}, Rlimits: s.Rlimits, Signals: s.Signals, JobControl: s.JobControl,
+	}
+	for i, fd := range s.FDs {
+		command.Files[fd] = files[i]
+	}
+	if s.Terminal {
+		command.Terminal = files[len(s.FDs)]
+	}
+	index := len(in.leaders)
+	group, err := in.owner.Start(command)
+	fdpass.CloseAll(files)
+	var leader *os.File
+	if err == nil {
+		in.leaders, in.waiting[index] = append(in.leaders, group), true
+		if s.JobControl && s.Terminal {
+			in.terminal = index
+		}
+		leader, err = in.owner.Export(group)
+	}
+	if err != nil {
+		_ = in.conn.Send(Notice{Index: index, Error: err.Error()})
+		return
+	}
+	_ = in.conn.Send(Notice{Index: index}, leader)
+	_ = leader.Close()
+}
+
+func (in *sandboxInit) release(index int) {
+	delete(in.waiting, index)
+	answer := Notice{Index: index}
+	var failed *pidfdgroup.ExecError
+	if err := in.owner.Release(context.Background(), in.leaders[index]); errors.As(err, &failed) {
+		answer.Errno = int(failed.Errno)
+	} else if err != nil {
+		answer.Error = err.Error()
+	}
+	_ = in.conn.Send(answer)
+}

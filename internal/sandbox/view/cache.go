@@ -1,0 +1,34 @@
+package view
+
+import (
+	"fmt"
+	"path/filepath"
+	"strconv"
+	"strings"
+
+	"github.com/cgrun/cgrun/internal/fault"
+	"github.com/cgrun/cgrun/pkg/report"
+)
+
+// addCache gives each working directory a cache of its own. A build cache holds
+// code that later runs execute, so a shared one would let one project attack another.
+func (b *Builder) addCache() error {
+	if !b.policy.Cache || b.View[b.Home.Path].Kind != Tmpfs || b.Home.Path == FallbackHome {
+		return nil
+	}
+	project := b.Dir.Path
+	// Caches are sorted by the project's depth, so that the cache of /a/b does not
+	// lie inside that of /a.
+	depth := strconv.Itoa(strings.Count(strings.TrimSuffix(project, "/"), "/"))
+	p, err := b.Files.Resolve(filepath.Join(b.Home.Path, ".cache/cgrun/sandbox", depth, project))
+	if err != nil {
+		return fault.New(report.CodeFailed, fault.Cache, fmt.Sprintf("%s: %v", fault.Cache, err), "")
+	}
+	if path, ok := b.UntrustedSymlink(p); ok {
+		return fault.New(report.CodeUnsafe, fault.Cache,
+			fmt.Sprintf("%s: the link %s is in a directory that a sandbox may write", fault.Cache, path), "remove the link")
+	}
+	b.CacheDir = p.Path
+	b.View.Add(Entry{Kind: Writable, Path: filepath.Join(b.Home.Path, ".cache"), Source: p.Path, AllowsMountPoints: true, CreatedLater: true})
+	return nil
+}
