@@ -2,7 +2,6 @@ package main
 
 import (
 	"fmt"
-	"syscall"
 
 	"github.com/spf13/cobra"
 
@@ -22,17 +21,7 @@ end the run and record the evidence. With KILL it returns once they are gone.`,
 			if err != nil {
 				return fmt.Errorf("--signal: %w", err)
 			}
-			return forEachRun(names, func(_ int, r inventory.Run) error {
-				if sig != syscall.SIGKILL || r.State != inventory.Abandoned {
-					return r.Send(cmd.Context(), sig)
-				}
-				// No supervisor will record the end and remove the scope.
-				e, err := r.Stop(cmd.Context(), 0)
-				if err == nil && !e.Clean() {
-					err = fmt.Errorf("%s: its cgroup is %s", r.ID, e.Cgroup.State)
-				}
-				return err
-			})
+			return forEachRun(names, func(_ int, r inventory.Run) error { return r.Send(cmd.Context(), sig) })
 		},
 	})
 	cmd.Flags().StringVarP(&signal, "signal", "s", "KILL", "the `SIGNAL`, by name or number")

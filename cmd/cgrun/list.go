@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"os"
 	"os/user"
-	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -25,14 +24,14 @@ const longestUnit = 255
 
 // listing is one use of "cgrun list".
 type listing struct {
-	include            inventory.Include
+	filter             inventory.Filter
 	root               string
 	json, quiet, watch bool
 	interval           durationFlag
 
-	states, users, labels []string
-	olderThan, newerThan  durationFlag
-	uids                  []int
+	// These are parsed into the filter.
+	states, users        []string
+	olderThan, newerThan durationFlag
 }
 
 func newListCommand() *cobra.Command {
@@ -48,11 +47,11 @@ stopping, frozen, or abandoned if cgrun's own processes are gone.`,
 		RunE:              func(*cobra.Command, []string) error { return l.run() },
 	}
 	f := cmd.Flags()
-	f.BoolVarP(&l.include.Finished, "all", "a", false, "add finished runs, with outcome and verdict")
-	f.BoolVar(&l.include.Foreign, "foreign", false, "add scopes that cgrun did not make, failed ones included")
+	f.BoolVarP(&l.filter.Finished, "all", "a", false, "add finished runs, with outcome and verdict")
+	f.BoolVar(&l.filter.Foreign, "foreign", false, "add scopes that cgrun did not make, failed ones included")
 	f.StringSliceVar(&l.states, "state", nil, "only runs in this `STATE`")
 	f.StringSliceVar(&l.users, "user", nil, "only runs started by, or running as, this `USER`")
-	f.StringArrayVar(&l.labels, "label", nil, "only runs with this label, as `KEY[=VALUE]`")
+	f.StringArrayVar(&l.filter.Labels, "label", nil, "only runs with this label, as `KEY[=VALUE]`")
 	f.Var(&l.olderThan, "older-than", "only runs that started at least this long ago")
 	f.Var(&l.newerThan, "newer-than", "only runs that started at most this long ago")
 	f.StringVar(&l.root, "cgroup-parent", "", "search only under this cgroup `DIR`")
@@ -64,13 +63,13 @@ stopping, frozen, or abandoned if cgrun's own processes are gone.`,
 }
 
 func (l *listing) run() error {
-	if err := l.complete(); err != nil {
+	if err := l.parseFlags(); err != nil {
 		return err
 	}
 	for {
-		runs, err := hostInventory(l.root).List(l.include)
+		runs, err := hostInventory(l.root).Select(l.filter)
 		if err == nil {
-			err = l.print(slices.DeleteFunc(runs, func(r inventory.Run) bool { return !l.selects(r) }))
+			err = l.print(runs)
 		}
 		if err != nil || !l.watch {
 			return err
@@ -79,11 +78,14 @@ func (l *listing) run() error {
 	}
 }
 
-func stateNames() []string {
-	return []string{"running", "stopping", "frozen", "abandoned", "finished", "empty", "failed"}
+func stateNames() (names []string) {
+	for _, state := range inventory.States() {
+		names = append(names, string(state))
+	}
+	return names
 }
 
-func (l *listing) complete() error {
+func (l *listing) parseFlags() error {
 	if l.interval.value < 100*time.Millisecond {
 		return fmt.Errorf("--interval: %s is less than 100ms", &l.interval)
 	}
@@ -94,7 +96,7 @@ func (l *listing) complete() error {
 	case l.users != nil && len(l.users) == 0:
 		return errors.New("--user: the value is empty")
 	}
-	for _, label := range l.labels {
+	for _, label := range l.filter.Labels {
 		if key, _, _ := strings.Cut(label, "="); key == "" {
 			return fmt.Errorf("--label: %q is not KEY or KEY=VALUE", label)
 		}
@@ -103,12 +105,7 @@ func (l *listing) complete() error {
 		if err := config.OneOf(state, stateNames()...); err != nil {
 			return fmt.Errorf("--state: %w", err)
 		}
-		switch inventory.State(state) {
-		case inventory.Finished:
-			l.include.Finished = true
-		case inventory.Empty, inventory.Failed:
-			l.include.Foreign = true
-		}
+		l.filter.States = append(l.filter.States, inventory.State(state))
 	}
 	for _, name := range l.users {
 		if account, err := user.Lookup(name); err == nil {
@@ -118,21 +115,13 @@ func (l *listing) complete() error {
 		if err != nil || uid < 0 {
 			return fmt.Errorf("--user: %q is neither in /etc/passwd nor a user id", name)
 		}
-		l.uids = append(l.uids, uid)
+		l.filter.UIDs = append(l.filter.UIDs, uid)
+	}
+	l.filter.MinAge = l.olderThan.value
+	if l.newerThan.given {
+		l.filter.MaxAge = &l.newerThan.value
 	}
 	return nil
-}
-
-func (l *listing) selects(r inventory.Run) bool {
-	for _, label := range l.labels {
-		key, want, exact := strings.Cut(label, "=")
-		if value, has := r.Labels[key]; !has || exact && value != want {
-			return false
-		}
-	}
-	return (l.states == nil || slices.Contains(l.states, string(r.State))) &&
-		(l.uids == nil || slices.Contains(l.uids, r.UID) || r.RunAs != nil && slices.Contains(l.uids, *r.RunAs)) &&
-		r.Age() >= l.olderThan.value && (!l.newerThan.given || r.Age() <= l.newerThan.value)
 }
 
 func (l *listing) print(runs []inventory.Run) error {
@@ -163,12 +152,13 @@ func (l *listing) print(runs []inventory.Run) error {
 
 func (l *listing) table(runs []inventory.Run, width int) []string {
 	columns := []column{{title: "ID"}, {title: "UNIT", least: 8}, {title: "USER", least: 8}, {title: "STATE"}, {title: "AGE", figures: true}}
+	finished := l.filter.Included().Finished
 	// On a narrow terminal, outcome and verdict take the place of the usage.
-	usage := !l.include.Finished || width == 0 || width >= 110
+	usage := !finished || width == 0 || width >= 110
 	if usage {
 		columns = append(columns, column{title: "PROCS", figures: true}, column{title: "MEMORY", figures: true}, column{title: "CPU", figures: true})
 	}
-	if l.include.Finished {
+	if finished {
 		columns = append(columns, column{title: "OUTCOME", least: 10}, column{title: "VERDICT", least: 7})
 	}
 	rows := make([][]string, len(runs))
@@ -187,7 +177,7 @@ func (l *listing) table(runs []inventory.Run, width int) []string {
 		if usage {
 			row = append(row, processes, figure("", r.MemoryBytes, units.RoughSize), figure("", r.CPUSeconds, roughSeconds))
 		}
-		if l.include.Finished {
+		if finished {
 			row = append(row, outcomeOf(r), string(r.Verdict))
 		}
 		// Every row is padded to the widest, and a record can say anything.

@@ -10,6 +10,7 @@ import (
 	"github.com/rivo/uniseg"
 
 	"github.com/cgrun/cgrun/internal/inventory"
+	"github.com/cgrun/cgrun/internal/inventory/metrics"
 	"github.com/cgrun/cgrun/internal/testhost"
 	"github.com/cgrun/cgrun/internal/text"
 	"github.com/cgrun/cgrun/pkg/report"
@@ -27,7 +28,7 @@ func oddRuns() []inventory.Run {
 
 func TestTheListFitsTheTerminal(t *testing.T) {
 	for _, all := range []bool{false, true} {
-		l := listing{include: inventory.Include{Finished: all}}
+		l := listing{filter: inventory.Filter{Include: inventory.Include{Finished: all}}}
 		for width := 1; width < 200; width++ {
 			lines := l.table(oddRuns(), width)
 			for _, line := range lines {
@@ -48,7 +49,7 @@ func TestTheListFitsTheTerminal(t *testing.T) {
 func TestOneRecordCannotWidenEveryRow(t *testing.T) {
 	huge := strings.Repeat("x", 1<<20)
 	runs := append(oddRuns(), inventory.Run{ID: "a", State: inventory.Finished, Unit: huge, Outcome: report.Outcome(huge), Verdict: report.Verdict(huge)})
-	l := listing{include: inventory.Include{Finished: true}}
+	l := listing{filter: inventory.Filter{Include: inventory.Include{Finished: true}}}
 	for _, line := range l.table(runs, 0) {
 		if len(line) > 2000 {
 			t.Fatalf("a line has %d bytes", len(line))
@@ -67,20 +68,20 @@ func TestALogIsEscapedWhereverItsWritesAreSplit(t *testing.T) {
 
 func TestPromtoolAcceptsTheMetricsAndTheAlert(t *testing.T) {
 	testhost.Need(t, testhost.Disposable)
-	metrics := formatMetrics(oddRuns(), "bob")
+	printed := metrics.Format(oddRuns(), "bob")
 	for _, want := range []string{
 		`cgrun_runs{user="bob",state="abandoned"} 0`,
 		`cgrun_memory_bytes{user="alice",state="abandoned"} 1073741824`,
 		`program="a\"b\\c\\n\\x1b[2J\\xff"} 1`,
 		`cgrun_recent_runs{user="root",outcome="other",verdict="none"} 1`,
 	} {
-		if !strings.Contains(metrics, want+"\n") {
-			t.Errorf("no %s in\n%s", want, metrics)
+		if !strings.Contains(printed, want+"\n") {
+			t.Errorf("no %s in\n%s", want, printed)
 		}
 	}
 	for _, args := range [][]string{{"check", "metrics"}, {"test", "rules", "testdata/rules_test.yml"}} {
 		cmd := exec.Command("promtool", args...)
-		cmd.Stdin = strings.NewReader(metrics)
+		cmd.Stdin = strings.NewReader(printed)
 		if output, err := cmd.CombinedOutput(); err != nil {
 			t.Errorf("promtool %s: %v\n%s", args, err, output)
 		}

@@ -3,6 +3,7 @@ package main
 import (
 	"cmp"
 	"errors"
+	"fmt"
 	"os"
 	"slices"
 
@@ -20,15 +21,16 @@ func newStopCommand() *cobra.Command {
 		Long: `Stop runs as a timeout would: the stop signal, the grace, then KILL.
 
 An abandoned or foreign scope is thawed and given its grace too, but only its
-cgroup can show that it is empty. The status is 123 if anything may be left.`,
+cgroup can show that it is empty. The status is 123 if anything may be left,
+even if that is only cgrun's own controller.`,
 		RunE: func(cmd *cobra.Command, names []string) error {
 			stopped := make([]*inventory.Evidence, len(names))
 			failure := forEachRun(names, func(i int, r inventory.Run) (err error) {
-				patience := r.Grace()
+				wait := r.Grace()
 				if grace.given {
-					patience = grace.value
+					wait = grace.value
 				}
-				if stopped[i], err = r.Stop(cmd.Context(), patience); errors.Is(err, inventory.ErrEnded) {
+				if stopped[i], err = r.Stop(cmd.Context(), wait); errors.Is(err, inventory.ErrEnded) {
 					complain(r.ID + " had already ended")
 					return nil
 				}
@@ -71,6 +73,9 @@ func describeEvidence(e *inventory.Evidence) []string {
 	if e.SurvivorsTotal > 0 {
 		lines = append(lines, "left: "+processes(e.Survivors, e.SurvivorsTotal, "surviving ", 10))
 	}
+	for _, own := range e.OwnProcesses {
+		lines = append(lines, "left: "+describeOwnProcess(own))
+	}
 	for _, warning := range e.Warnings {
 		lines = append(lines, "warning: "+warning)
 	}
@@ -78,4 +83,15 @@ func describeEvidence(e *inventory.Evidence) []string {
 		lines[i] = "  " + lines[i]
 	}
 	return lines
+}
+
+func describeOwnProcess(own inventory.OwnProcess) string {
+	line := "cgrun's own " + own.Role
+	if own.PID != 0 {
+		line += fmt.Sprintf(" (pid %d)", own.PID)
+	}
+	if own.Suspended {
+		return line + ", which is suspended; it finishes when it is continued"
+	}
+	return line + ", which has not finished; it may be waiting for its output to be read"
 }

@@ -13,10 +13,8 @@ import (
 )
 
 const (
-	// maxCollectGrace keeps one run's wish from holding up a collection.
+	// maxCollectGrace keeps a run that asked for a long grace from holding up Collect.
 	maxCollectGrace = 90 * time.Second
-	// stopsAtOnce bounds the descriptors that a collection holds open.
-	stopsAtOnce = 64
 )
 
 // CollectOptions adjusts Collect.
@@ -70,13 +68,13 @@ type collection struct {
 // touches a foreign scope, nor a run that is starting or live, unless that one
 // is nested in an abandoned run. Any number may run at once.
 func (inv Inventory) Collect(ctx context.Context, o CollectOptions) ([]Removal, error) {
-	found, err := inv.survey(false)
+	found, err := inv.findScopes(false)
 	if err != nil {
 		return nil, err
 	}
 	g := collection{Inventory: inv, CollectOptions: o}
 	g.stopAbandoned(ctx, found.runs)
-	g.removeHusks(ctx, matching(found.husks, g.oldEnough))
+	g.removeUnused(ctx, matching(found.unused, g.oldEnough))
 	for _, unit := range inv.failedScopes() {
 		if !unit.Foreign {
 			g.remove(Removal{Kind: FailedUnit, Name: unit.Unit, UID: unit.UID}, func() error { return resetFailed(unit) })
@@ -88,8 +86,8 @@ func (inv Inventory) Collect(ctx context.Context, o CollectOptions) ([]Removal, 
 
 func (g *collection) oldEnough(r Run) bool { return g.Before.IsZero() || r.StartedAt.Before(g.Before) }
 
-// remove does one removal, unless this is a dry run, and notes it, unless
-// it is somebody else's to do.
+// remove calls do, unless this is a dry run, and adds the removal to the result.
+// If do returns ErrEnded, somebody else is dealing with it, and nothing is added.
 func (g *collection) remove(what Removal, do func() error) {
 	if !g.DryRun {
 		if err := do(); errors.Is(err, ErrEnded) {
@@ -98,28 +96,33 @@ func (g *collection) remove(what Removal, do func() error) {
 			what.Error = err.Error()
 		}
 	}
-	g.note(what)
+	g.add(what)
 }
 
-func (g *collection) note(what Removal) {
+func (g *collection) add(what Removal) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	g.removals = append(g.removals, what)
 }
 
-func (g *collection) removeHusks(ctx context.Context, husks []Run) {
+// removeUnused removes the cgroups that systemd does not remove first.
+func (g *collection) removeUnused(ctx context.Context, unused []Run) {
 	settling, cancel := context.WithTimeout(ctx, systemdWait())
 	defer cancel()
 	emptying, cancel := context.WithTimeout(ctx, systemdWait()+settleWait)
 	defer cancel()
-	for _, husk := range husks {
-		g.remove(Removal{Kind: EmptyCgroup, Name: husk.Cgroup, UID: husk.UID}, func() error {
-			poll(settling, husk.gone)
-			c, err := husk.open()
+	for _, r := range unused {
+		g.remove(Removal{Kind: EmptyCgroup, Name: r.Cgroup, UID: r.UID}, func() error {
+			c, err := r.open()
 			if err != nil {
 				return err
 			}
 			defer c.Close()
+			// A suspended standby would keep a controller's scope for good.
+			g.warn(resume(c))
+			if poll(settling, r.gone) {
+				return ErrEnded
+			}
 			// A standby stays for as long as its run's teardown lasts.
 			if err := c.WaitEmpty(emptying); errors.Is(err, context.DeadlineExceeded) {
 				return ErrEnded
@@ -133,7 +136,7 @@ func (g *collection) stopAbandoned(ctx context.Context, runs []Run) {
 	runs = matching(runs, func(r Run) bool { return r.State == Abandoned && g.oldEnough(r) })
 	slices.SortFunc(runs, func(a, b Run) int { return strings.Compare(a.dir+"/", b.dir+"/") })
 	var stops sync.WaitGroup
-	slots := make(chan struct{}, stopsAtOnce)
+	slots := make(chan struct{}, runsAtOnce)
 	outer := ""
 	for _, r := range runs {
 		// A nested run goes with the one around it, and is signalled once.
@@ -161,10 +164,11 @@ func (g *collection) stop(ctx context.Context, r Run) {
 			what.Error = err.Error()
 		}
 	}
-	g.note(what)
+	g.add(what)
 }
 
-// stopIfUnclaimed leaves a scope to whoever is stopping it already.
+// stopIfUnclaimed stops an abandoned run. It returns ErrEnded if another caller is
+// doing so already.
 func (r Run) stopIfUnclaimed(ctx context.Context) (*Evidence, error) {
 	c, err := r.open()
 	if err != nil {
@@ -179,8 +183,7 @@ func (r Run) stopIfUnclaimed(ctx context.Context) (*Evidence, error) {
 	if !first || r.gone() {
 		return nil, ErrEnded
 	}
-	e := r.newEvidence()
-	r.tearDown(ctx, c, min(r.Grace(), maxCollectGrace), true, e)
+	e := r.stopUnsupervised(ctx, c, min(r.Grace(), maxCollectGrace), true)
 	if e.Cgroup.State != report.Empty {
 		return e, fmt.Errorf("its cgroup is %s", e.Cgroup.State)
 	}

@@ -9,16 +9,17 @@ import (
 // commandWait bounds the wait for one batch of command lines.
 const commandWait = 2 * time.Second
 
-// complete adds what is only for show, which a search does not wait for.
-func complete(runs []Run) {
+// addDisplayFields adds the users' names and the foreign scopes' command lines.
+// They can be slow to read, so they are read only for the runs that are returned.
+func addDisplayFields(runs []Run) {
 	users := userNames{}
 	var pids []int
 	var foreign []*Run
 	for i := range runs {
 		r := &runs[i]
 		r.User = users.name(r.UID)
-		if r.eldest != 0 {
-			pids, foreign = append(pids, r.eldest), append(foreign, r)
+		if r.oldestPID != 0 {
+			pids, foreign = append(pids, r.oldestPID), append(foreign, r)
 		} else if r.Command == nil {
 			r.Command = []string{}
 		}

@@ -9,16 +9,16 @@
 // # Guarantees
 //
 // A run's state is read from its cgroups, never from a stored PID or from
-// systemd's word. Root sees every user's runs and anyone else sees their own.
+// systemd. Root sees every user's runs and anyone else sees their own.
 // No service manager is ever started.
 //
-// A [Run] is tied to the very cgroup that was listed, so acting on it never
+// A [Run] is tied to the cgroup that was listed, so acting on it never
 // reaches a later one of the same name. Signals go through cgroup.kill, or
 // through pidfds of processes that are then shown to be members.
 //
-// What a run says of itself, and what its record says, is its owner's text.
+// A run's description and its record are written by its owner, and may be false.
 // Root reads, writes and deletes another user's files with that user's
-// permissions and no more. Escape such text before showing it.
+// permissions and no more. Escape their text before showing it.
 //
 // # Limits
 //

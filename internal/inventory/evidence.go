@@ -1,16 +1,6 @@
 package inventory
 
-import (
-	"syscall"
-
-	"github.com/cgrun/cgrun/internal/config/units"
-	"github.com/cgrun/cgrun/internal/linux/proc"
-	"github.com/cgrun/cgrun/pkg/report"
-	"github.com/cgrun/cgrun/pkg/scope"
-)
-
-// maxNamed bounds the processes that a piece of evidence names.
-const maxNamed = 32
+import "github.com/cgrun/cgrun/pkg/report"
 
 // Evidence is what Stop found.
 type Evidence struct {
@@ -23,49 +13,56 @@ type Evidence struct {
 	// Survivors names processes that are still in the scope.
 	Survivors      []report.Process `json:"survivors,omitempty"`
 	SurvivorsTotal int              `json:"survivors_total"`
+	// OwnProcesses are those of cgrun's processes outside the scope that are left.
+	OwnProcesses []OwnProcess `json:"own_processes,omitempty"`
 	// Report is the run's own, with every layer's evidence. It is nil for an
-	// abandoned or foreign scope, and for a run that keeps no record.
+	// abandoned or foreign scope, and for a run that has no final record.
 	Report *report.Report `json:"report,omitempty"`
 	// Warnings are steps that failed. Cgroup says whether that mattered.
 	Warnings []string `json:"warnings,omitempty"`
+}
+
+// OwnProcess is one of the processes that cgrun itself has for a run.
+type OwnProcess struct {
+	// Role is "controller" or "standby".
+	Role string `json:"role"`
+	// PID is only for messages, and is 0 if it is not known.
+	PID       int  `json:"pid,omitempty"`
+	Suspended bool `json:"suspended"`
+}
+
+// Clean reports whether the scope is empty, none of cgrun's own processes is left,
+// and the run's own verdict, if it has one, is clean.
+func (e *Evidence) Clean() bool {
+	return e.Cgroup.State == report.Empty && len(e.OwnProcesses) == 0 &&
+		(e.Report == nil || e.Report.Cleanup == nil || e.Report.Cleanup.Verdict == report.Clean)
 }
 
 func (r Run) newEvidence() *Evidence {
 	return &Evidence{ID: r.ID, Cgroup: report.Cgroup{Backend: r.Backend, Unit: r.Unit, Path: r.Cgroup}}
 }
 
-// Clean says that the scope is empty, and that the run's own verdict, if there
-// is one, is clean.
-func (e *Evidence) Clean() bool {
-	return e.Cgroup.State == report.Empty && (e.Report == nil || e.Report.Cleanup == nil || e.Report.Cleanup.Verdict == report.Clean)
+// evidenceOfNoCgroup is for a scope that has been removed. The kernel removes
+// only an empty cgroup.
+func (r Run) evidenceOfNoCgroup() *Evidence {
+	e := r.newEvidence()
+	e.Cgroup.State = report.Empty
+	return e
+}
+
+// setCgroup takes the reading that a teardown of the whole scope ended with.
+func (e *Evidence) setCgroup(seen report.Cleanup) {
+	e.Cgroup.Layer = seen.Cgroup.Layer
+	e.Survivors, e.SurvivorsTotal = seen.Survivors, seen.SurvivorsTotal
+	e.Warnings = append(e.Warnings, seen.Errors...)
+}
+
+func (e *Evidence) addKilled(seen report.Cleanup) {
+	e.Killed, e.KilledTotal = append(e.Killed, seen.Killed...), e.KilledTotal+seen.KilledTotal
 }
 
 func (e *Evidence) warn(err error) {
 	if err != nil {
 		e.Warnings = append(e.Warnings, err.Error())
-	}
-}
-
-func nameProcesses(pids []int, sig syscall.Signal) (named []report.Process) {
-	for i, line := range proc.Commands(pids[:min(len(pids), maxNamed)], commandWait) {
-		p := report.Process{PID: pids[i], Command: line}
-		if sig != 0 {
-			p.Signal = units.SignalName(sig)
-		}
-		named = append(named, p)
-	}
-	return named
-}
-
-func (e *Evidence) observe(c *scope.Cgroup) {
-	switch populated, err := c.Populated(); {
-	case err != nil:
-		e.Cgroup.Layer = report.Layer{State: report.Unknown, Error: err.Error()}
-	case populated:
-		e.Cgroup.State = report.Populated
-		pids, _ := c.PIDs()
-		e.Survivors, e.SurvivorsTotal = nameProcesses(pids, 0), len(pids)
-	default:
-		e.Cgroup.State = report.Empty
 	}
 }

@@ -21,7 +21,7 @@ const managerWait = 5 * time.Second
 // failedScopes asks each running manager that the caller may ask.
 func (inv Inventory) failedScopes() (runs []Run) {
 	if inv.Root != "" {
-		return nil // A failed unit has no cgroup, so it is under none.
+		return nil // A failed unit has no cgroup, so it is not under Root.
 	}
 	uids := []int{os.Geteuid()}
 	if uids[0] == 0 {
@@ -48,6 +48,8 @@ func (inv Inventory) failedScopes() (runs []Run) {
 	return runs
 }
 
+func userRuntimeDir(uid int) string { return "/run/user/" + strconv.Itoa(uid) }
+
 // resetFailed has the manager forget a failed unit.
 func resetFailed(r Run) error {
 	return withManager(r.UID, func(ctx context.Context, conn *manager.Conn) error {
@@ -60,7 +62,7 @@ func resetFailed(r Run) error {
 func withManager(uid int, talk func(context.Context, *manager.Conn) error) error {
 	runtimeDir := "/run"
 	if uid != 0 {
-		runtimeDir = "/run/user/" + strconv.Itoa(uid)
+		runtimeDir = userRuntimeDir(uid)
 	}
 	socket, err := os.OpenFile(filepath.Join(runtimeDir, "systemd/private"), unix.O_PATH|unix.O_NOFOLLOW, 0)
 	if errors.Is(err, os.ErrNotExist) {
@@ -70,7 +72,7 @@ func withManager(uid int, talk func(context.Context, *manager.Conn) error) error
 		return err
 	}
 	defer socket.Close()
-	// The path is the user's to redirect, so root checks what it led to.
+	// The user can make that path lead anywhere, so root checks what it opened.
 	var stat unix.Stat_t
 	if err := unix.Fstat(int(socket.Fd()), &stat); err != nil || stat.Mode&unix.S_IFMT != unix.S_IFSOCK || int(stat.Uid) != uid {
 		return fmt.Errorf("%s is not a socket of user %d", socket.Name(), uid)

@@ -22,7 +22,7 @@ func (inv Inventory) Find(name string) (Run, error) {
 // FindAll is Find for each name, with one search of the cgroups for them all.
 func (inv Inventory) FindAll(names []string) ([]Run, []error) {
 	runs, failures := make([]Run, len(names)), make([]error, len(names))
-	found, err := inv.survey(true)
+	found, err := inv.findScopes(true)
 	for i, name := range names {
 		if failures[i] = err; err == nil {
 			runs[i], failures[i] = inv.find(name, found)
@@ -62,7 +62,7 @@ func (inv Inventory) find(name string, found findings) (Run, error) {
 		func() []Run { return latest(matching(inv.finished(""), byUnit)) },
 	} {
 		if runs := candidates(); len(runs) == 1 {
-			complete(runs)
+			addDisplayFields(runs)
 			return runs[0], nil
 		} else if len(runs) > 1 {
 			return Run{}, ambiguous(name, runs)

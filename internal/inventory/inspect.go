@@ -40,8 +40,8 @@ type Process struct {
 	Command string `json:"command"`
 	// State is the kernel's letter, such as "S" or "T".
 	State string `json:"state"`
-	// LeftGroup and LeftSession say that it is in none of those that the run
-	// began with, so that a signal to them would miss it.
+	// LeftGroup and LeftSession say that the process is in none of the groups or
+	// sessions that the run began with, so that a signal to those would miss it.
 	LeftGroup   bool `json:"left_group,omitempty"`
 	LeftSession bool `json:"left_session,omitempty"`
 }
@@ -87,7 +87,8 @@ func (d *Details) readProcesses(c *scope.Cgroup) error {
 		}
 	}
 	d.Tree, d.Ports = d.tree(stats), listeningPorts(pids)
-	// A number that is no longer a member's may have been read for a stranger.
+	// A PID that has left the cgroup meanwhile may have been reused, so what was read
+	// under it may describe another process.
 	pids, again := c.PIDs()
 	left := func(pid int) bool { _, member := slices.BinarySearch(pids, pid); return !member }
 	d.Tree = slices.DeleteFunc(d.Tree, func(p Process) bool { return left(p.PID) })
@@ -117,7 +118,7 @@ func (r Run) tree(stats map[int]proc.Stat) (tree []Process) {
 			return cmp.Or(cmp.Compare(stats[a].StartTicks, stats[b].StartTicks), cmp.Compare(a, b))
 		})
 	}
-	groups, sessions := r.beginnings(stats, children)
+	groups, sessions := r.originalGroups(stats, children)
 	var descend func(parent, depth int)
 	descend = func(parent, depth int) {
 		for _, pid := range children[parent] {
@@ -143,14 +144,14 @@ func (r Run) tree(stats map[int]proc.Stat) (tree []Process) {
 	return tree
 }
 
-// beginnings returns the groups and sessions that the run started with.
-func (r Run) beginnings(stats map[int]proc.Stat, children map[int][]int) (groups, sessions []int) {
+// originalGroups returns the groups and sessions that the run started with.
+func (r Run) originalGroups(stats map[int]proc.Stat, children map[int][]int) (groups, sessions []int) {
 	groups, sessions = r.leaders(), r.leaders()
 	if len(groups) == 0 && len(children[0]) > 0 {
-		eldest := stats[children[0][0]]
-		return []int{eldest.PGID}, []int{eldest.SID}
+		oldest := stats[children[0][0]]
+		return []int{oldest.PGID}, []int{oldest.SID}
 	}
-	// A sandbox's init, the leader's parent, has not strayed from anywhere.
+	// In a sandbox the leader's parent is the init, which starts in a group of its own.
 	if init, inside := stats[stats[r.note.Leader].Parent]; inside {
 		groups, sessions = append(groups, init.PGID), append(sessions, init.SID)
 	}

@@ -25,6 +25,9 @@ type Inventory struct {
 // State is what a run is doing.
 type State string
 
+// States lists every state.
+func States() []State { return []State{Running, Stopping, Frozen, Abandoned, Finished, Empty, Failed} }
+
 // The states of cgrun's own runs.
 const (
 	Running State = "running"
@@ -56,7 +59,8 @@ type Run struct {
 	Foreign  bool     `json:"foreign,omitempty"`
 	Detached bool     `json:"detached,omitempty"`
 	Command  []string `json:"command"`
-	// Origin's UID is the owner of the cgroup or the record, whatever they say.
+	// Origin's UID is the owner of the cgroup or of the record's file. What the run
+	// itself says of its user is ignored.
 	report.Origin
 	// User is the name of UID, or else its number.
 	User    string `json:"user"`
@@ -70,17 +74,18 @@ type Run struct {
 	MemoryBytes *int64   `json:"memory_bytes,omitempty"`
 	CPUSeconds  *float64 `json:"cpu_seconds,omitempty"`
 
-	// These are a finished run's.
+	// The rest is set only for a finished run.
 	EndedAt time.Time      `json:"ended_at,omitzero"`
 	Outcome report.Outcome `json:"outcome,omitempty"`
 	report.Status
 	Verdict report.Verdict `json:"verdict,omitempty"`
 
-	// dir and inode say which cgroup it is. The kernel never reuses the number.
+	// dir and inode identify the scope's cgroup. A path can be used again by a later
+	// run, but the kernel never reuses a cgroup's inode number.
 	dir   string
 	inode uint64
-	// eldest is the process whose command line stands for a foreign scope.
-	eldest int
+	// oldestPID is the process whose command line stands for a foreign scope.
+	oldestPID int
 	// note is what the run says of itself.
 	note live.Note
 	// history is where its record is, or will be.
@@ -101,7 +106,7 @@ var ErrEnded = errors.New("the run has ended")
 // List returns the runs, oldest first. One that starts or ends meanwhile may
 // be left out.
 func (inv Inventory) List(include Include) ([]Run, error) {
-	found, err := inv.survey(include.Foreign)
+	found, err := inv.findScopes(include.Foreign)
 	if err != nil {
 		return nil, err
 	}
@@ -112,7 +117,7 @@ func (inv Inventory) List(include Include) ([]Run, error) {
 	if include.Finished {
 		runs = append(runs, absent(inv.finished(""), runs, func(r Run) string { return r.ID })...)
 	}
-	complete(runs)
+	addDisplayFields(runs)
 	slices.SortFunc(runs, func(a, b Run) int {
 		return cmp.Or(a.StartedAt.Compare(b.StartedAt), cmp.Compare(a.ID, b.ID), cmp.Compare(a.UID, b.UID))
 	})
@@ -140,7 +145,8 @@ func (r Run) Age() time.Duration {
 	return max(0, time.Since(r.StartedAt))
 }
 
-// supervised says whether a supervisor was there to act on a request.
+// supervised reports whether, when the run was listed, cgrun's own processes were
+// there to act on a request to stop.
 func (r Run) supervised() bool {
 	return !r.Foreign && r.State != Abandoned && r.dir != ""
 }

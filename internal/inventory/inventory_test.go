@@ -14,7 +14,6 @@ import (
 	"time"
 
 	"github.com/cgrun/cgrun/internal/must"
-	"github.com/cgrun/cgrun/internal/run/detach"
 	"github.com/cgrun/cgrun/internal/state/history"
 	"github.com/cgrun/cgrun/internal/state/live"
 	"github.com/cgrun/cgrun/internal/state/runlog"
@@ -111,8 +110,8 @@ func TestAScopeIsAbandonedOnlyOnceNobodyHoldsIt(t *testing.T) {
 func TestSystemdIsGivenTimeToRemoveAnEmptyScope(t *testing.T) {
 	testhost.Need(t, testhost.Systemd)
 	inv := Inventory{Root: testhost.NewCgroup(t)}
-	dir := filepath.Join(inv.Root, detach.Unit("aaaaaaaa"))
-	must.Do(t, errors.Join(os.Mkdir(dir, 0o755), syscall.Setxattr(dir, "user.cgrun."+detach.Note, []byte("1"), 0)))
+	dir := filepath.Join(inv.Root, live.ControllerUnit("aaaaaaaa"))
+	must.Do(t, errors.Join(os.Mkdir(dir, 0o755), syscall.Setxattr(dir, "user.cgrun."+live.ControllerKey, []byte("1"), 0)))
 	began := time.Now()
 	removals, err := inv.Collect(t.Context(), CollectOptions{})
 	if must.Do(t, err); len(removals) != 1 || removals[0].Error != "" || time.Since(began) < settleWait {

@@ -54,7 +54,7 @@ func (g *collection) pruneHistory(uid int, h report.History, logsBefore time.Tim
 	g.warn(asUser(uid, func() error {
 		ids, err := history.Prune(h, history.PruneOptions{Before: g.Before, DryRun: g.DryRun})
 		for _, id := range ids {
-			g.note(Removal{Kind: OldRecord, Name: id, UID: uid})
+			g.add(Removal{Kind: OldRecord, Name: id, UID: uid})
 		}
 		for _, path := range runlog.Orphans(h, logsBefore) {
 			g.remove(Removal{Kind: OldLog, Name: path, UID: uid}, func() error { return scratch.Remove(path) })

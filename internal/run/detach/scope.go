@@ -1,5 +1,3 @@
-// Package detach puts a run's controller in the background, where it outlives
-// the shell, the terminal and the cgroup that it was launched from.
 package detach
 
 import (
@@ -11,71 +9,72 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/cgrun/cgrun/internal/state/live"
 	"github.com/cgrun/cgrun/pkg/scope"
 )
 
-// Note is set on a controller's scope once the controller is inside.
-const Note = "controller"
-
-// Unit names the scope of a detached run's controller.
-func Unit(id string) string { return "cgrun-" + id + "-controller.scope" }
-
-// Move takes the calling process out of the cgroup that it was launched from,
-// into a scope of its own beside the one that run describes, and adjusts run to
-// match. The function that it returns clears that scope away.
+// enterOwnScope takes the calling process out of the cgroup that it was launched
+// from, into a scope of its own beside the one that run describes, and adjusts run
+// to match. The function that it returns clears that scope away.
 //
 // Inside another run nothing moves, since a nested run must not outlive the
 // outer one. Nor does it where the run could not be placed: the launch will
 // refuse, or go on without cgroups, as it would in the foreground.
-func Move(ctx context.Context, run *scope.Options) (leave func(), err error) {
-	placement, err := scope.Place(*run)
+func enterOwnScope(ctx context.Context, run *scope.Options) (leave func(), err error) {
+	// That the run's name is taken must not decide where anything goes. The launch
+	// refuses it, unless the name is free again by then.
+	unnamed := *run
+	unnamed.Unit = ""
+	placement, err := scope.Place(unnamed)
 	if err != nil || placement.Nested {
 		return func() {}, nil //nolint:nilerr // The launch meets the same error.
 	}
-	own := scope.Options{
-		Unit: Unit(run.ID), Description: "cgrun controller of run " + run.ID,
+	options := scope.Options{
+		Unit: live.ControllerUnit(run.ID), Description: "cgrun controller of run " + run.ID,
 		Backend: placement.Backend, Manager: run.Manager, Slice: run.Slice, SliceInherit: run.SliceInherit,
 	}
 	if placement.Backend == scope.Direct {
 		if run.Parent == "" {
-			run.Parent = highestParent(*run)
+			run.Parent = highestParent(unnamed)
 		}
-		own.Parent = run.Parent
+		options.Parent = run.Parent
 	} else if run.SliceInherit {
-		run.Slice = "" // What the run inherits is then the slice that was meant.
+		// The controller is about to be in the slice that was meant, and the run
+		// inherits that.
+		run.Slice = ""
 	}
-	home, err := enter(ctx, own)
+	own, err := enter(ctx, options)
 	if err != nil {
 		return nil, fmt.Errorf("make a scope for the detached controller: %w", err)
 	}
 	return func() {
 		// systemd collects a unit by itself. A cgroup that cannot be left is
 		// empty once this process exits, and gc removes it.
-		if placement.Backend == scope.Direct && home.Leave() == nil {
-			_ = home.Remove(context.Background())
+		if placement.Backend == scope.Direct && own.Leave() == nil {
+			_ = own.Remove(context.Background())
 		}
-		_ = home.Close()
+		_ = own.Close()
 	}, nil
 }
 
-func enter(ctx context.Context, o scope.Options) (home *scope.Scope, err error) {
+func enter(ctx context.Context, o scope.Options) (own *scope.Scope, err error) {
 	placement, err := scope.Place(o)
 	if err != nil {
 		return nil, err
 	}
 	if placement.Backend == scope.Systemd {
-		home, err = placement.Enrol(ctx)
-	} else if home, err = placement.Create(); err == nil {
-		if err = home.Supervisor.Enter(); err != nil {
-			err = errors.Join(err, home.Remove(ctx), home.Close())
+		own, err = placement.Enrol(ctx)
+	} else if own, err = placement.Create(); err == nil {
+		if err = own.Supervisor.Enter(); err != nil {
+			err = errors.Join(err, own.Remove(ctx), own.Close())
 		}
 	}
 	if err != nil {
 		return nil, err
 	}
-	// Without the note the scope is merely listed as foreign.
-	_ = home.Root.SetNote(Note, []byte("1"))
-	return home, nil
+	// Without the note, "cgrun stop" can only say that the controller is left.
+	_ = own.Root.SetNote(live.ControllerKey, []byte("1"))
+	return own, nil
 }
 
 // highestParent returns the highest cgroup at or above the caller's under which

@@ -11,6 +11,7 @@ import (
 	"strings"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -24,22 +25,29 @@ const maxDepth = 64
 // findings is what a search of the cgroups turned up.
 type findings struct {
 	runs []Run
-	// husks are cgroups that cgrun made and that are empty, or about to be.
-	husks []Run
+	// unused are cgroups that cgrun made, and in which no run lives or is starting.
+	unused []Run
+	// controllers are the scopes of detached runs' controllers, in use or not.
+	controllers []Run
 }
 
 // search is one walk of the cgroups, on as many processors as there are.
 type search struct {
-	inv     Inventory
-	caller  int
+	inv    Inventory
+	caller int
+	// foreign says that scopes which cgrun did not make are wanted too.
 	foreign bool
+	// helpers holds a token for each further goroutine that is walking.
 	helpers chan struct{}
+	// removalsDue is when to give up waiting for the scopes of ended runs to go.
+	removalsDue time.Time
 
 	mu sync.Mutex
 	findings
 }
 
-func (inv Inventory) survey(foreign bool) (findings, error) {
+// findScopes walks the cgroups once, and sorts the scopes that it meets.
+func (inv Inventory) findScopes(foreign bool) (findings, error) {
 	var top *scope.Cgroup
 	var err error
 	if inv.Root == "" {
@@ -54,7 +62,9 @@ func (inv Inventory) survey(foreign bool) (findings, error) {
 	}
 	defer top.Close()
 	s := search{inv: inv, caller: os.Geteuid(), foreign: foreign, helpers: make(chan struct{}, runtime.GOMAXPROCS(0)-1)}
-	s.below(top, 0, false, "")
+	s.removalsDue = time.Now().Add(settleWait)
+	s.visitChildren(top, 0, false, "")
+	markNestedAsStopping(s.runs)
 	return s.findings, nil
 }
 
@@ -64,9 +74,9 @@ func (s *search) add(list *[]Run, r Run) {
 	*list = append(*list, r)
 }
 
-// below visits c's children, but for one. If asked to count, it returns the
-// number of processes in them.
-func (s *search) below(c *scope.Cgroup, depth int, count bool, except string) int {
+// visitChildren visits every child of c but the one named except. With count, it
+// returns the number of processes in them.
+func (s *search) visitChildren(c *scope.Cgroup, depth int, count bool, except string) int {
 	names, err := c.Children()
 	s.skip(err)
 	if depth == maxDepth && len(names) > 0 {
@@ -81,7 +91,7 @@ func (s *search) below(c *scope.Cgroup, depth int, count bool, except string) in
 		}
 	}
 	var helping sync.WaitGroup
-	// A helper is worth starting only for a crowd.
+	// Another goroutine pays for itself only among many cgroups.
 	for range len(names) / 16 {
 		select {
 		case s.helpers <- struct{}{}:
@@ -107,21 +117,21 @@ func (s *search) visit(parent *scope.Cgroup, name string, depth int, count bool)
 		}
 	}
 	if count {
-		processes = members(c)
+		processes = countMembers(c)
 	}
-	return processes + s.below(c, depth, count, "")
+	return processes + s.visitChildren(c, depth, count, "")
 }
 
-// skip reports why part of the tree was passed over, unless it simply went
-// away or is another user's secret.
+// skip warns that part of the tree was passed over, unless that part was removed
+// meanwhile or the caller may not read it.
 func (s *search) skip(err error) {
 	if !live.Vanished(err) && !errors.Is(err, fs.ErrPermission) {
 		s.inv.warn(err)
 	}
 }
 
-// members counts the processes in c itself.
-func members(c *scope.Cgroup) (count int) {
+// countMembers counts the processes in c itself.
+func countMembers(c *scope.Cgroup) (count int) {
 	fd, err := unix.Openat(int(c.Dir().Fd()), "cgroup.procs", unix.O_RDONLY|unix.O_CLOEXEC, 0)
 	if err != nil {
 		return 0
