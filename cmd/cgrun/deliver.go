@@ -6,15 +6,19 @@ import (
 	"io"
 	"os"
 	"slices"
-	"strings"
 	"sync/atomic"
 	"time"
 
+	"github.com/cgrun/cgrun/internal/jsonout"
+	"github.com/cgrun/cgrun/internal/run/budget"
 	"github.com/cgrun/cgrun/pkg/report"
 	"github.com/cgrun/cgrun/pkg/runner"
 )
 
-var errUnread = errors.New("nobody read it in time")
+var (
+	errUnread  = errors.New("nobody read it in time")
+	errTooLate = errors.New("the outer deadline came first")
+)
 
 // lastMoment is when cgrun stops waiting for a reader that takes nothing. It is
 // zero for a run that ended by itself and has no deadline.
@@ -28,35 +32,50 @@ func (l *launch) lastMoment(result *runner.Result) time.Time {
 	case s.OuterTimeout > 0:
 		return result.StartedAt.Add(s.OuterTimeout - lastWait)
 	case s.Timeout > 0:
-		return result.StartedAt.Add(s.Timeout + max(cmp.Or(s.Grace, runner.DefaultGrace), 0))
+		return result.StartedAt.Add(s.Timeout + waitOrDefault(s.Grace, runner.DefaultGrace))
 	}
 	return time.Time{}
 }
 
-// deliver prints the report or the captured text. A slow reader, such as a
-// pager, is waited for until the deadline or a signal to stop, and from then on
-// for as long as it keeps reading. cgrun's own work never counts against it.
-func (l *launch) deliver(r *report.Report, deadline time.Time) error {
+// outerDeadline is when cgrun must have returned, or zero if there is no such
+// time. It always leaves a moment in which to print something.
+func (l *launch) outerDeadline(result *runner.Result) time.Time {
+	s := &l.Spec
+	limits := budget.Limits{
+		Timeout: s.Timeout, OuterTimeout: s.OuterTimeout, ExitGrace: waitOrDefault(s.ExitGrace, runner.DefaultExitGrace),
+		Grace: waitOrDefault(s.Grace, runner.DefaultGrace), KillWait: waitOrDefault(s.KillWait, runner.DefaultKillWait),
+	}
+	if limits.WallTime() == 0 || result.StartedAt.IsZero() {
+		return time.Time{}
+	}
+	left := time.Until(result.StartedAt.Add(limits.WallTime()))
+	if left < -budget.ForceTime {
+		// Only a cgrun that was suspended is this late. To hurry now would lose
+		// output, and the deadline would be missed all the same.
+		left = limits.TeardownTime()
+	}
+	return time.Now().Add(max(left, lastWait))
+}
+
+func waitOrDefault(wait, byDefault time.Duration) time.Duration {
+	return max(cmp.Or(wait, byDefault), 0)
+}
+
+// deliver prints the report or the captured text. A slow reader, such as a pager,
+// is waited for until lastMoment or a signal to stop. From then on it is waited
+// for as long as it keeps reading, but not past the outer deadline.
+func (l *launch) deliver(r *report.Report, lastMoment, outer time.Time) error {
 	if !l.JSON && l.Spec.Stdout != nil {
 		return nil
 	}
 	var waiting readerWatch
 	done := make(chan error, 1)
-	go func() {
-		if stdout := waiting.on(os.Stdout); l.JSON {
-			done <- printJSON(stdout, r)
-		} else {
-			done <- printCaptured(stdout, waiting.on(os.Stderr), r)
-		}
-	}()
+	go func() { done <- l.print(waiting.on(os.Stdout), waiting.on(os.Stderr), r, outer) }()
 	patience := noticeWait
 	if l.Spec.OuterTimeout > 0 {
 		patience = lastWait
 	}
-	var check <-chan time.Time
-	if !deadline.IsZero() {
-		check = time.After(time.Until(deadline))
-	}
+	check, overdue := alarmAt(lastMoment), alarmAt(outer)
 	for terminated := l.job.Terminated(); ; {
 		select {
 		case err := <-done:
@@ -67,12 +86,37 @@ func (l *launch) deliver(r *report.Report, deadline time.Time) error {
 				return errUnread
 			}
 			check = time.After(patience - stalled)
+		case <-overdue:
+			// By now little is left to print, so only a reader can still take long.
+			if waiting.stalled() > 0 {
+				return errUnread
+			}
+			overdue = time.After(lastWait / 10)
 		case <-terminated:
 			terminated, check = nil, time.After(0)
 		case <-l.job.Interrupted():
 			patience, check = lastWait, time.After(0)
 		}
 	}
+}
+
+// alarmAt returns a channel that is ready at t, or never if t is zero.
+func alarmAt(t time.Time) <-chan time.Time {
+	if t.IsZero() {
+		return nil
+	}
+	return time.After(time.Until(t))
+}
+
+// print leaves out whatever captured text it cannot print by the outer deadline.
+func (l *launch) print(stdout, stderr io.Writer, r *report.Report, outer time.Time) error {
+	if !l.JSON {
+		return printCaptured(stdout, stderr, r, outer)
+	}
+	if !outer.IsZero() {
+		outer = outer.Add(-lastWait) // The end of the report must still follow.
+	}
+	return jsonout.WriteReport(stdout, r, outer)
 }
 
 // A readerWatch knows how long the current write has waited for its reader.
@@ -110,20 +154,30 @@ func (f watchedFile) Write(p []byte) (written int, err error) {
 	return written, nil
 }
 
-func printCaptured(stdout, stderr io.Writer, r *report.Report) error {
+func printCaptured(stdout, stderr io.Writer, r *report.Report, deadline time.Time) error {
 	all := []report.Streams{r.Streams}
 	for _, sidecar := range r.Sidecars {
 		all = append(all, sidecar.Streams)
 	}
 	var first error
 	for _, streams := range all {
-		first = cmp.Or(first, printText(stdout, streams.Stdout), printText(stderr, streams.Stderr))
+		first = cmp.Or(first, printText(stdout, streams.Stdout.String(), deadline), printText(stderr, streams.Stderr.String(), deadline))
 	}
 	return first
 }
 
-// printText copies in pieces, so that a large text is not held twice.
-func printText(w io.Writer, output *report.Output) error {
-	_, err := io.Copy(w, struct{ io.Reader }{strings.NewReader(output.String())})
-	return err
+// printText prints in pieces, so that a large text is not held twice. The first
+// piece is printed even after the deadline.
+func printText(w io.Writer, text string, deadline time.Time) error {
+	piece := make([]byte, min(len(text), 64<<10))
+	for text != "" {
+		n := copy(piece, text)
+		if _, err := w.Write(piece[:n]); err != nil {
+			return err
+		}
+		if text = text[n:]; text != "" && !deadline.IsZero() && time.Now().After(deadline) {
+			return errTooLate
+		}
+	}
+	return nil
 }

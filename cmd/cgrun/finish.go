@@ -4,11 +4,15 @@ import (
 	"cmp"
 	"errors"
 	"os"
+	"slices"
 	"strings"
 	"syscall"
 	"time"
 
+	"github.com/cgrun/cgrun/internal/fault"
+	"github.com/cgrun/cgrun/internal/jsonout"
 	"github.com/cgrun/cgrun/internal/text"
+	"github.com/cgrun/cgrun/pkg/report"
 	"github.com/cgrun/cgrun/pkg/runner"
 )
 
@@ -31,16 +35,23 @@ func (l *launch) finish(result *runner.Result) error {
 	default:
 		lines = notices(&result.Report)
 	}
+	if hint := verbHint(result.Error); hint != "" {
+		if i := slices.Index(lines, result.Error.Error()); i >= 0 {
+			lines[i] += hint
+		}
+	}
 	if l.Spec.Strict && !l.Quiet && result.Error == nil && result.Stdout == nil {
 		lines = append(lines, "output withheld: --strict-output needs exit 0, no overflow and a clean verdict")
 	}
 	deadline := l.lastMoment(result)
-	if err := l.deliver(&result.Report, deadline); err != nil {
+	if err := l.deliver(&result.Report, deadline, l.outerDeadline(result)); err != nil {
 		failure := statusRefused
 		switch {
 		case errors.Is(err, syscall.EPIPE):
 			failure = 128 + int(syscall.SIGPIPE)
-		case errors.Is(err, errUnread):
+		case errors.Is(err, jsonout.ErrShortened):
+			failure, lines = statusLimit, append(lines, err.Error())
+		case errors.Is(err, errUnread), errors.Is(err, errTooLate):
 			failure = statusLimit
 			fallthrough
 		default:
@@ -56,8 +67,17 @@ func (l *launch) finish(result *runner.Result) error {
 	return exitStatus(status)
 }
 
+// verbHint continues an error's remedy with another of cgrun's subcommands, which
+// the libraries know nothing about.
+func verbHint(e *report.Error) string {
+	if e != nil && e.Code == report.CodeInUse && e.Field == string(fault.Unit) {
+		return `, or see its holder with "cgrun list --foreign"`
+	}
+	return ""
+}
+
 // say prints cgrun's own lines on stderr, and gives up on a stderr that stays
-// blocked. The write cannot be cancelled, so cgrun must be about to exit.
+// blocked. The write cannot be cancelled, so it may still happen later.
 func say(patience time.Duration, lines ...string) {
 	if len(lines) == 0 {
 		return
