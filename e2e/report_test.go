@@ -76,7 +76,22 @@ func parseReport(data []byte) (*report.Report, error) {
 		return nil, fmt.Errorf("invalid report: %w\n%s", err, data)
 	}
 	r := new(report.Report)
-	return r, json.Unmarshal(data, r)
+	err = json.Unmarshal(data, r)
+	return r, errors.Join(err, namesNoField(fmt.Sprint(r.Error, r.Warnings)))
+}
+
+var fieldMention = regexp.MustCompile(`.{0,80}\bSpec\.[A-Z].{0,80}`)
+
+// namesNoField fails if the command has left a field of runner.Spec in a message,
+// where its user needs a flag.
+func namesNoField(messages string) error {
+	if !strings.Contains(messages, "Spec.") {
+		return nil
+	}
+	if mention := fieldMention.FindString(messages); mention != "" {
+		return fmt.Errorf("a message names a field of the Spec: %s", mention)
+	}
+	return nil
 }
 
 // validReportsBelow returns the reports in the *.json files that it can read below dir.

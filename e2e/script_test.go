@@ -155,11 +155,14 @@ func (inline) Parallel()                            {}
 // Verbose keeps the output of every command in the log.
 func (inline) Verbose() bool { return true }
 
-// Log gets the whole log when the script ends. It checks the reports in it, and shows it only after
-// a failure.
+// Log gets the whole log when the script ends. It checks the reports and the messages in it, and
+// shows it only after a failure.
 func (t inline) Log(args ...any) {
 	log := fmt.Sprint(args...)
 	if err := validReportsIn([]byte(strings.ReplaceAll(log, "$WORK", t.script.dir))); err != nil {
+		t.Error(err)
+	}
+	if err := namesNoField(log); err != nil {
 		t.Error(err)
 	}
 	t.Cleanup(func() {

@@ -11,6 +11,7 @@ import (
 	"github.com/cgrun/cgrun/internal/fault"
 	"github.com/cgrun/cgrun/internal/jobctl"
 	"github.com/cgrun/cgrun/internal/linux/proc"
+	"github.com/cgrun/cgrun/internal/run/detach"
 	"github.com/cgrun/cgrun/pkg/report"
 	"github.com/cgrun/cgrun/pkg/runner"
 )
@@ -41,6 +42,10 @@ func (l *launch) run() error {
 	if l.Run, err = config.Build(l.request(caller)); err != nil {
 		return l.refuse(err)
 	}
+	// The launcher of a detached run leaves the warnings to its controller.
+	if !l.Detach || l.DryRun || detach.IsController() {
+		warn(l.Warnings)
+	}
 	switch {
 	case l.DryRun:
 		return l.printPlan()
@@ -48,6 +53,18 @@ func (l *launch) run() error {
 		return l.runDetached()
 	}
 	return l.foreground()
+}
+
+// warn prints warnings now, since the run that they are about may last long.
+func warn(warnings []string) {
+	var lines []string
+	for _, warning := range warnings {
+		lines = append(lines, "warning: "+warning)
+	}
+	if len(lines) > 0 {
+		jobctl.SurviveBrokenPipes()
+		say(lastWait, lines...)
+	}
 }
 
 func (l *launch) request(caller config.Caller) config.Request {

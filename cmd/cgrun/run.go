@@ -105,6 +105,13 @@ func (r recorder) Type() string {
 func (l *launch) readPastBadFlags(flags *pflag.FlagSet, args []string) error {
 	l.given = nil
 	var first error
+	// afterDashes is how many arguments remain from the last "--" on.
+	afterDashes := len(args)
+	for i, arg := range args {
+		if arg == "--" {
+			afterDashes = len(args) - i
+		}
+	}
 	for len(args) > 0 && args[0] != "--" && args[0] != "-" && strings.HasPrefix(args[0], "-") {
 		before := l.given
 		used, err := 1, flags.Parse(args[:1])
@@ -117,7 +124,7 @@ func (l *launch) readPastBadFlags(flags *pflag.FlagSet, args []string) error {
 		}
 		// The word after an unknown flag is its value or the command. Only a
 		// later "--" says that it is not the command, whose flags are not ours.
-		if err != nil && slices.Index(args, "--") > 1 && !strings.HasPrefix(args[1], "-") {
+		if err != nil && len(args) > afterDashes && !strings.HasPrefix(args[1], "-") {
 			used = 2
 		}
 		args = args[used:]

@@ -33,7 +33,7 @@ func (d *draft) applySettings(files []Setting, onTerminal bool) error {
 	if d.backend != "auto" {
 		d.Spec.Scope.Backend = scope.Backend(d.backend)
 	}
-	d.Spec.StopOnOverflow = d.overflow == "stop"
+	d.Spec.StopOnOverflow, d.Spec.Detached = d.overflow == "stop", d.Detach
 	switch d.tty {
 	case "always":
 		d.Spec.Terminal = runner.TerminalAlways
@@ -42,7 +42,30 @@ func (d *draft) applySettings(files []Setting, onTerminal bool) error {
 	default:
 		d.Spec.Terminal = runner.TerminalAuto
 	}
-	return d.checkContradictions()
+	d.warnOfValues()
+	return d.locate(cmp.Or(d.checkContradictions(), runner.Validate(d.Spec)))
+}
+
+// locate starts an error about a field with the file and line that set the field,
+// if one such place can be told.
+func (d *draft) locate(err error) error {
+	if err == nil {
+		return nil
+	}
+	field := fault.Field(fault.Explain(err).Field)
+	var sources []string
+	for _, s := range d.applied {
+		if o := d.options.byName[s.Key]; o.Field == field && field != fault.None {
+			if !o.Repeat {
+				sources = nil
+			}
+			sources = append(sources, s.source)
+		}
+	}
+	if sources = slices.Compact(sources); len(sources) != 1 || sources[0] == "" {
+		return err
+	}
+	return fmt.Errorf("%s: %w", sources[0], err)
 }
 
 // checkContradictions refuses settings that are each valid but cannot be combined.
@@ -134,6 +157,7 @@ func (d *draft) passFiles() error {
 		}
 		d.Spec.Files[fd] = files[fd]
 	}
+	d.warnOfWithheldFiles()
 	return nil
 }
 

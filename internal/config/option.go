@@ -37,6 +37,8 @@ type Option struct {
 	emptied func()
 	// canonical, if not nil, respells a valid value for display.
 	canonical func(value string) string
+	// warning, if not nil, says what is doubtful about a valid value, or returns "".
+	warning func(value string) string
 	// resolve, if not nil, completes a value that was found in the given file.
 	resolve func(value, file string) string
 	// early sets the option before the others of its layer, so that they win.
@@ -166,7 +168,7 @@ func duration(name string, field fault.Field, help string, into *time.Duration, 
 		d, err := units.ParseDuration(value)
 		return convert(d), err
 	})
-	o.canonical = respell(units.ParseDuration, units.FormatDuration)
+	o.canonical, o.warning = respell(units.ParseDuration, units.FormatDuration), units.DurationWarning
 	return o
 }
 

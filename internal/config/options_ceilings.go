@@ -4,9 +4,12 @@ import (
 	"bytes"
 	"fmt"
 	"os"
+	"slices"
+	"strings"
 
 	"github.com/cgrun/cgrun/internal/config/textfile"
 	"github.com/cgrun/cgrun/internal/fault"
+	"github.com/cgrun/cgrun/pkg/scope"
 )
 
 const resourcesKey = "resources"
@@ -49,7 +52,7 @@ func (d *draft) readResources(file string) error {
 // are other names for cgrun's own settings.
 func (d *draft) setProperty(assignment string) error {
 	s := &d.Spec
-	stopping, err := s.Scope.SetProperty(assignment)
+	stopping, err := setScopeProperty(&s.Scope, assignment)
 	if err != nil {
 		return err
 	}
@@ -63,4 +66,23 @@ func (d *draft) setProperty(assignment string) error {
 		s.StopSignal = stopping.Signal
 	}
 	return nil
+}
+
+// setScopeProperty is SetProperty in constant time. That method copies the list of
+// properties, so a long list of addresses would take quadratic time. Here it is
+// given one stand-in for the earlier values, and what it does to the stand-in is
+// then done to them.
+func setScopeProperty(options *scope.Options, assignment string) (scope.Stopping, error) {
+	name, _, _ := strings.Cut(assignment, "=")
+	earlier, standIn := options.Properties, name+"="
+	options.Properties = []string{standIn}
+	stopping, err := options.SetProperty(assignment)
+	added := options.Properties
+	if len(added) > 0 && added[0] == standIn {
+		added = added[1:]
+	} else {
+		earlier = slices.DeleteFunc(earlier, func(old string) bool { return strings.HasPrefix(old, standIn) })
+	}
+	options.Properties = append(earlier, added...)
+	return stopping, err
 }

@@ -2,10 +2,13 @@ package config
 
 import (
 	"cmp"
+	"fmt"
+	"math/rand/v2"
 	"os"
 	"path/filepath"
 	"reflect"
 	"regexp"
+	"runtime"
 	"slices"
 	"strings"
 	"syscall"
@@ -115,4 +118,46 @@ func FuzzPrintedSettingsReadBack(f *testing.F) {
 			t.Errorf("%s\nreads back as %+v, want %+v", printed, again.Spec, l.Spec)
 		}
 	})
+}
+
+func TestPropertiesAddUpAsInTheLibrary(t *testing.T) {
+	assignments := []string{
+		"After=a.service", "After=b.service", "After=", "IPAddressAllow=any", "IPAddressAllow=", "DevicePolicy=closed",
+		"DevicePolicy=auto", "IPAccounting=yes", "IPAccounting=no", "Description=x", "TasksMax=9",
+	}
+	random := rand.New(rand.NewPCG(3, 4))
+	var got, want scope.Options
+	for range 500 {
+		assignment := assignments[random.IntN(len(assignments))]
+		_, err := setScopeProperty(&got, assignment)
+		_, wantErr := want.SetProperty(assignment)
+		if err != nil || wantErr != nil || !slices.Equal(got.Properties, want.Properties) {
+			t.Fatalf("after %s: got %q, %v; want %q, %v", assignment, got.Properties, err, want.Properties, wantErr)
+		}
+	}
+}
+
+// Memory is counted in place of time, which would depend on the machine. It shows
+// a list that is copied for each value.
+func TestTheCostOfRepeatedSettingsIsLinear(t *testing.T) {
+	allocated := func(format string, n int) uint64 {
+		request := Request{Command: []string{"true"}}
+		for i := range n {
+			request.Settings = append(request.Settings, flags(fmt.Sprintf(format, i+1))...)
+		}
+		var before, after runtime.MemStats
+		runtime.ReadMemStats(&before)
+		run, _ := Build(request) // Some of these lists are too long to be accepted.
+		run.Entries()
+		runtime.ReadMemStats(&after)
+		return after.TotalAlloc - before.TotalAlloc
+	}
+	for _, format := range []string{
+		"setenv=V%d=x", "env-allow=V%d", "label=k%d=v", "property=After=u%d.service", "property=MemoryMax=%dM",
+		"allow-host=h%d.test", "publish=%d", "ro=/%d", `sidecar=["%d"]`, "timeout=%d",
+	} {
+		if few, many := allocated(format, 500), allocated(format, 4000); many > 16*few {
+			t.Errorf("%s: 500 values allocate %d bytes, and 4,000 allocate %d", format, few, many)
+		}
+	}
 }

@@ -5,7 +5,10 @@ import (
 	"slices"
 
 	"github.com/cgrun/cgrun/internal/config/profile"
+	"github.com/cgrun/cgrun/internal/fault"
+	"github.com/cgrun/cgrun/pkg/report"
 	"github.com/cgrun/cgrun/pkg/runner"
+	"github.com/cgrun/cgrun/pkg/scope"
 )
 
 // Shown is the effect of some profiles, on top of the configuration files.
@@ -26,11 +29,11 @@ func Show(names []string, store profile.Store, caller Caller) (Shown, error) {
 	// The files are read only once, since one of them may be a pipe.
 	here, elsewhere := newDraft(request), newDraft(request)
 	files, unreadable := here.readFiles()
-	if err := cmp.Or(unreadable, here.applySettings(files, caller.onTerminal())); err != nil {
+	if err := cmp.Or(unreadable, here.applySettings(files, caller.onTerminal()), here.checkScope()); err != nil {
 		return Shown{}, here.rename(err)
 	}
 	if slices.ContainsFunc(files, isForTerminal) {
-		if err := elsewhere.applySettings(files, !caller.onTerminal()); err != nil {
+		if err := cmp.Or(elsewhere.applySettings(files, !caller.onTerminal()), elsewhere.checkScope()); err != nil {
 			return Shown{}, here.rename(err)
 		}
 	}
@@ -43,6 +46,21 @@ func Show(names []string, store profile.Store, caller Caller) (Shown, error) {
 		shown.Warnings = append(shown.Warnings, "a run would be refused here: "+here.rename(unsuitable).Error())
 	}
 	return shown, nil
+}
+
+// checkScope returns scope.Place's refusal, if it is one that every host would make.
+// Place tries those first. Build leaves all of Place to the run, which calls it anyway.
+func (d *draft) checkScope() error {
+	_, err := scope.Place(d.Spec.Scope)
+	if err == nil {
+		return nil
+	}
+	refusal := fault.Explain(err)
+	noSuchParent := refusal.Field == string(fault.CgroupParent) && d.Spec.Scope.Backend != scope.Systemd
+	if refusal.Code != report.CodeInvalid || noSuchParent {
+		return nil
+	}
+	return d.locate(err)
 }
 
 // formatProfile writes one profile that has the effect of all the settings.

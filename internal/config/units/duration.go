@@ -32,9 +32,13 @@ func ParseDuration(s string) (time.Duration, error) {
 	var sum, previous time.Duration
 	for i, part := range parts {
 		scale := timeUnit(part.unit)
-		// Everyone reads "1m30" alike, but "1h30" is not what systemd takes it for.
+		// The 30 of "1m30" can only be seconds. In "1h30" a person means minutes and
+		// systemd reads seconds, so that is refused.
 		if part.unit == "" && i == len(parts)-1 && (i == 0 || previous == time.Minute) {
 			scale = time.Second
+		}
+		if scale == 0 && part.unit == "" && previous != 0 {
+			return 0, fmt.Errorf("%q is ambiguous: say which unit %s has, as in 1h30m", s, part.number)
 		}
 		if scale == 0 {
 			return 0, notDuration(s)
@@ -46,6 +50,18 @@ func ParseDuration(s string) (time.Duration, error) {
 		previous = scale
 	}
 	return sum, nil
+}
+
+// DurationWarning returns a warning if s is a duration that probably does not
+// mean what its writer thought, and otherwise "". There is one such spelling: "5M"
+// is five months, although case makes no difference to a size.
+func DurationWarning(s string) string {
+	for _, part := range terms(s) {
+		if part.unit == "M" {
+			return fmt.Sprintf("M in %q is months; write %sm for minutes, or %[2]smonths if you mean it", s, part.number)
+		}
+	}
+	return ""
 }
 
 func notDuration(s string) error {

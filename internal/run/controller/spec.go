@@ -14,6 +14,7 @@ import (
 	"github.com/cgrun/cgrun/internal/linux/environ"
 	"github.com/cgrun/cgrun/internal/run/budget"
 	"github.com/cgrun/cgrun/internal/run/stdio"
+	"github.com/cgrun/cgrun/internal/sandbox"
 	"github.com/cgrun/cgrun/internal/text"
 	"github.com/cgrun/cgrun/pkg/bwrap"
 	"github.com/cgrun/cgrun/pkg/pidfdgroup"
@@ -100,6 +101,11 @@ func (s *Spec) Validate() error {
 		return fault.Invalid(fault.ID, "the id %.40q is not up to %d lower-case letters and digits", s.ID, maxIDLength)
 	case s.Sampler != nil && (s.Sampler.Interval <= 0 || s.Sampler.Func == nil):
 		return fault.Invalid(fault.Sampler, "a sampler needs an interval and a function")
+	}
+	if s.Sandbox != nil {
+		if err := sandbox.Policy(*s.Sandbox).Validate(); err != nil {
+			return err
+		}
 	}
 	return cmp.Or(validateTime(s.Time), s.Streams.Validate(), s.User.Validate())
 }
