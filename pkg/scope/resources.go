@@ -172,8 +172,8 @@ func (v values) setFile(file, text string) error {
 		return errors.New("this is not a file of a controller")
 	case file == "cpu.weight.nice" || file == "io.bfq.weight":
 		return fmt.Errorf("use %s.weight", controller)
-	case text == "" || len(text) > 4096:
-		return errors.New("a value takes 1 to 4096 bytes")
+	case text == "" || len(text) > maxValueBytes:
+		return fmt.Errorf("a value takes 1 to %d bytes", maxValueBytes)
 	}
 	switch {
 	case countsBytes(file):

@@ -15,6 +15,9 @@ import (
 	"github.com/cgrun/cgrun/internal/config/units"
 )
 
+// maxValueBytes is the most that can be written to a cgroup's file at once.
+const maxValueBytes = 4096
+
 // values holds the text to write to each cgroup file, spelled as the kernel
 // reads it back.
 type values map[string]string
@@ -33,6 +36,10 @@ func itoa(n int64) string { return strconv.FormatInt(n, 10) }
 // setEntry merges a line such as "8:0 rbps=1000" into a file that has a line
 // for each device.
 func (v values) setEntry(file, line string) {
+	// setFile will refuse this value. To go on adding would take quadratic time.
+	if len(v[file]) > maxValueBytes {
+		return
+	}
 	fields := strings.Fields(line)
 	lines := strings.FieldsFunc(v[file], func(r rune) bool { return r == '\n' })
 	at := slices.IndexFunc(lines, func(old string) bool { return strings.HasPrefix(old, fields[0]+" ") })
