@@ -9,6 +9,7 @@ import (
 	"strings"
 
 	"github.com/cgrun/cgrun/internal/config"
+	"github.com/cgrun/cgrun/internal/fault"
 	"github.com/cgrun/cgrun/internal/text"
 	"github.com/cgrun/cgrun/pkg/runner"
 )
@@ -28,6 +29,9 @@ type plan struct {
 func (l *launch) printPlan() error {
 	placement, err := runner.Check(l.Spec)
 	if err != nil {
+		if fault.Explain(err).Field == string(fault.ReportFile) {
+			l.Spec.ReportFile = "" // The refusal cannot be written there either.
+		}
 		return l.refuse(err)
 	}
 	p := plan{l.Spec.Args, string(placement.Backend), placement.Nested, l.Entries(), placement.Settings()}

@@ -78,7 +78,7 @@ func (s samples) valuesFor(o *Option) []string {
 // A value can be invalid here and valid elsewhere if it names something that must exist.
 func isCircumstantial(refusal *report.Error) bool {
 	return refusal.Code != report.CodeInvalid || slices.Contains([]fault.Field{
-		fault.Stdin, fault.Files, fault.User, fault.Group, fault.Dir, fault.CgroupParent,
+		fault.Stdin, fault.Files, fault.User, fault.Group, fault.Dir, fault.ReportFile, fault.CgroupParent,
 		fault.ReadOnly, fault.Writable, fault.Hidden, fault.Tmpfs, fault.Rootfs, fault.Bundle,
 	}, fault.Field(refusal.Field))
 }

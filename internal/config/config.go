@@ -14,6 +14,9 @@
 //     user or a descriptor does not exist, or the host cannot enforce a limit.
 //     Build finds some of these, and runner.Check or runner.Start the rest.
 //
+// The checks themselves belong to the libraries that carry the settings out. This
+// package calls them, and adds the file and line.
+//
 // [Show], which has no command and may be asked about a profile for another
 // host, fails for the first kind and warns of the second.
 //

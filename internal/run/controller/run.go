@@ -23,7 +23,6 @@ import (
 	"github.com/cgrun/cgrun/internal/linux/threads"
 	"github.com/cgrun/cgrun/internal/run/budget"
 	"github.com/cgrun/cgrun/pkg/report"
-	"github.com/cgrun/cgrun/pkg/scope"
 )
 
 // Result is a finished run's report, with the Go errors behind it.
@@ -72,17 +71,6 @@ func Refuse(spec *Spec, cause error) *Result {
 	c.refuse(cause)
 	c.finish()
 	return c.recorder.result
-}
-
-// Check refuses what Start would refuse before it launches anything, and says where
-// the run would be placed. That is nowhere if the cgroup layer would be waived.
-func Check(spec *Spec) (scope.Placement, error) {
-	c := newController(spec)
-	defer c.close()
-	if err := c.resolve(); err != nil || c.tree.placement == nil {
-		return scope.Placement{}, spec.Names.RenameError(err)
-	}
-	return *c.tree.placement, nil
 }
 
 // Wait returns when the run is over and its report is stored.
