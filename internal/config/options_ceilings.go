@@ -74,15 +74,16 @@ func (d *draft) setProperty(assignment string) error {
 // then done to them.
 func setScopeProperty(options *scope.Options, assignment string) (scope.Stopping, error) {
 	name, _, _ := strings.Cut(assignment, "=")
-	earlier, standIn := options.Properties, name+"="
+	all, standIn := options.Properties, name+"="
 	options.Properties = []string{standIn}
 	stopping, err := options.SetProperty(assignment)
 	added := options.Properties
 	if len(added) > 0 && added[0] == standIn {
 		added = added[1:]
 	} else {
-		earlier = slices.DeleteFunc(earlier, func(old string) bool { return strings.HasPrefix(old, standIn) })
+		all = slices.DeleteFunc(all, func(old string) bool { return strings.HasPrefix(old, standIn) })
 	}
-	options.Properties = append(earlier, added...)
+	all = append(all, added...)
+	options.Properties = all
 	return stopping, err
 }

@@ -11,8 +11,6 @@ import (
 
 	"github.com/pelletier/go-toml/v2"
 	"github.com/pelletier/go-toml/v2/unstable"
-
-	"github.com/cgrun/cgrun/internal/config/textfile"
 )
 
 const (
@@ -93,17 +91,30 @@ func quotingHint(text []byte, line int) string {
 	return "TOML needs quotes around text: " + mended
 }
 
+// walker adds the keys of a file's syntax tree to a Profile.
 type walker struct {
 	profile *Profile
 	text    []byte
 	keys    int
+	// newlines is how many there are in the text before counted.
+	newlines, counted int
+}
+
+// lineAt returns the line of an offset. Keys come in order, so it counts on from
+// the last one.
+func (w *walker) lineAt(offset int) int {
+	if offset > w.counted {
+		w.newlines += bytes.Count(w.text[w.counted:offset], []byte("\n"))
+		w.counted = offset
+	}
+	return w.newlines + 1
 }
 
 // key returns the parts of a node's dotted key, and where it is.
 func (w *walker) key(node *unstable.Node) (path []string, source string, err error) {
 	for parts := node.Key(); parts.Next(); {
 		if path == nil {
-			source = w.profile.source(textfile.Line(w.text, int(parts.Node().Raw.Offset)))
+			source = w.profile.source(w.lineAt(int(parts.Node().Raw.Offset)))
 		}
 		path = append(path, string(parts.Node().Data))
 		if w.keys++; w.keys > maxKeys {
@@ -136,7 +147,7 @@ func (w *walker) add(path []string, source string, value *unstable.Node) error {
 		return fmt.Errorf("%s: %s: %w", source, s.Key, err)
 	}
 	if len(entry) > 0 {
-		// An entry's empty array is its empty value, not the whole key's.
+		// In a table, `NAME = []` gives NAME an empty value. It does not empty the table.
 		if len(s.Values) == 0 {
 			s.Values = []string{""}
 		}
@@ -147,7 +158,8 @@ func (w *walker) add(path []string, source string, value *unstable.Node) error {
 	return w.keep(s, len(entry) > 0)
 }
 
-// addTable notes a table's own key, which must be known even if it is empty.
+// addTable records that a table was opened, so that an unknown name is refused
+// even if the table has no entries.
 func (w *walker) addTable(path []string, source string) error {
 	if len(path) == 1 && path[0] == terminalTable {
 		return nil
@@ -157,7 +169,8 @@ func (w *walker) addTable(path []string, source string) error {
 	return w.keep(s, true)
 }
 
-// newSetting splits a dotted key into the setting's, and the entry's within it.
+// newSetting splits a dotted key such as setenv.CI into the setting's key and the
+// name of the entry within it.
 func newSetting(path []string, source string) (s Setting, entry []string) {
 	if len(path) > 1 && path[0] == terminalTable {
 		path, s.Terminal = path[1:], true
