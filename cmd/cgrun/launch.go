@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"fmt"
 	"os"
 	"strconv"
@@ -91,9 +92,9 @@ func (l *launch) refuseUnbuilt(err error) error {
 
 // configuredSpec is the spec of a plain run under the configuration files.
 func configuredSpec() (runner.Spec, error) {
-	caller := config.Caller{Environ: os.Environ(), Stdin: os.Stdin, Stdout: os.Stdout, Stderr: os.Stderr}
+	caller, unlisted := thisProcess()
 	run, err := config.Build(config.Request{DefaultCommand: []string{"true"}, Store: profile.DefaultStore(), Caller: caller})
-	return run.Spec, err
+	return run.Spec, cmp.Or(unlisted, err)
 }
 
 // thisProcess returns what a command can inherit from cgrun's caller. It marks
