@@ -50,7 +50,7 @@ func safeguards() []safeguard {
 			host, "./e2e", "TestScripts/lost/supervisor-stopped-outer",
 		},
 		{
-			"standby", "internal/run/standby/main.go", "last.storeReport()", "",
+			"standby", "internal/run/standby/main.go", "last.storeReport(os.Args[1])", "",
 			host, "./e2e", "TestScripts/lost/controller-finishing",
 		},
 		{

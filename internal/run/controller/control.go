@@ -75,7 +75,7 @@ func (c *controller) control(ctx context.Context, running chan<- struct{}) {
 	} else {
 		c.confirm(final)
 	}
-	c.conclude(err == nil)
+	c.conclude()
 	if result := c.recorder.result; result.Outcome == report.Stopped {
 		result.StopCause = context.Cause(ctx)
 	}
@@ -83,9 +83,9 @@ func (c *controller) control(ctx context.Context, running chan<- struct{}) {
 
 // release lets the commands run, and starts everything that goes with them.
 func (c *controller) release() {
-	c.tree.publish(newNote(c.spec, c.recorder))
+	note := c.tree.publish(newNote(c.spec, c.recorder))
 	c.deadline.Released()
-	c.recorder.commandMayRun()
+	c.recorder.commandMayRun(note)
 	// If the supervisor does not get this, follow finds out by its silence.
 	c.supervisor.sendNow(protocol.Request{Release: true})
 	c.sandbox.handedOver()
@@ -194,9 +194,8 @@ func (c *controller) killEverything() report.Cleanup {
 	return tree.Stop(ctx, teardown.Policy{KillWait: wait})
 }
 
-// conclude removes the scope, ends the streams and gives the verdict. supervised is
-// whether the supervisor delivered its evidence.
-func (c *controller) conclude(supervised bool) {
+// conclude removes the scope, ends the streams and gives the verdict.
+func (c *controller) conclude() {
 	result := c.recorder.result
 	teardown.NameScope(&result.Cleanup.Cgroup, c.tree.scope)
 	c.stopSampler()
@@ -204,7 +203,7 @@ func (c *controller) conclude(supervised bool) {
 		c.recorder.warn(c.tree.removeScope(c.deadline))
 	}
 	c.sandbox.finish(&result.Report)
-	c.recorder.judge(supervised, func(nothingLeft bool) bool { return c.streams.Finish(&result.Report, nothingLeft) })
+	c.recorder.judge(func(nothingLeft bool) bool { return c.streams.Finish(&result.Report, nothingLeft) })
 	losses := c.streams.Report(&result.Report)
 	result.Truncated, result.Cause = losses.Truncated, losses.Err
 }

@@ -88,6 +88,7 @@ func (c *controller) launch() (err error) {
 	if c.streams, err = stdio.Open(c.spec.streamOptions(), c.deadline, c.stop); err != nil {
 		return err
 	}
+	c.recorder.noteStreams(c.streams)
 	if c.spec.Subreaper {
 		if c.orphans, err = startOrphanReaper(); err != nil {
 			return err
@@ -113,7 +114,7 @@ func (c *controller) launch() (err error) {
 	if err := c.adoptGroups(); err != nil {
 		return err
 	}
-	return c.recorder.holdScratch()
+	return cmp.Or(c.recorder.takeUnit(c.spec, c.tree), c.recorder.holdScratch())
 }
 
 // primeMigration starts the kernel's wait for the supervisor's move into a systemd

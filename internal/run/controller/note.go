@@ -11,15 +11,16 @@ import (
 func newNote(spec *Spec, recorder *recorder) live.Note {
 	r := &recorder.result.Report
 	note := live.Note{
-		ID: r.ID, Command: r.Command, Origin: r.Origin, Limits: r.Limits, Sandbox: r.Sandbox, Detached: spec.Detached,
+		ID: r.ID, Command: r.Command, Origin: r.Origin, Unit: r.Unit, Boot: r.Boot,
+		Limits: r.Limits, Sandbox: r.Sandbox, Detached: spec.Detached,
 		StopSignal: units.SignalName(spec.StopSignal), GraceSeconds: new(spec.Time.Grace.Seconds()),
 		SidecarLeaders: make([]int, len(spec.sidecars())),
 	}
 	if r.Scratch != nil {
 		note.Scratch = r.Scratch.Path
 	}
-	if spec.History != nil {
-		note.HistoryDir = spec.History.Dir
+	if history := recorder.destination.History; history != nil {
+		note.HistoryDir = history.Dir
 	}
 	if spec.Time.Timeout > 0 {
 		note.Deadline = time.Now().Add(spec.Time.Timeout)
@@ -27,17 +28,18 @@ func newNote(spec *Spec, recorder *recorder) live.Note {
 	return note
 }
 
-// publish adds the back end and the leaders to note, and attaches it to the scope. If
-// that fails the run is just as safe, only harder to find.
-func (t *ownedTree) publish(note live.Note) {
-	if t.scope == nil {
-		return
-	}
-	note.Backend, note.Leader = string(t.placement.Backend), t.groups[0].PID
+// publish adds the leaders and the back end to note, and attaches it to the scope if
+// there is one. If that fails the run is just as safe, only harder to find.
+func (t *ownedTree) publish(note live.Note) live.Note {
+	note.Leader = t.groups[0].PID
 	for i := range note.SidecarLeaders {
 		note.SidecarLeaders[i] = t.groups[1+i].PID
 	}
-	_ = t.scope.Root.SetNote(live.RunKey, note.Encode())
+	if t.scope != nil {
+		note.Backend = string(t.placement.Backend)
+		_ = t.scope.Root.SetNote(live.RunKey, note.Encode())
+	}
+	return note
 }
 
 // markStopping tells operators that the teardown has begun.

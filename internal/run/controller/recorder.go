@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"os"
 	"path/filepath"
+	"slices"
 	"time"
 
 	"github.com/cgrun/cgrun/internal/fault"
@@ -11,6 +12,8 @@ import (
 	"github.com/cgrun/cgrun/internal/run/protocol"
 	"github.com/cgrun/cgrun/internal/run/record"
 	"github.com/cgrun/cgrun/internal/run/standby"
+	"github.com/cgrun/cgrun/internal/run/stdio"
+	"github.com/cgrun/cgrun/internal/state/live"
 	"github.com/cgrun/cgrun/internal/state/runid"
 	"github.com/cgrun/cgrun/internal/state/scratch"
 	"github.com/cgrun/cgrun/pkg/report"
@@ -21,15 +24,17 @@ import (
 // that the report is stored even if this process dies while there is no supervisor.
 type recorder struct {
 	result      *Result
-	names       fault.Names
 	destination record.Destination
 	standby     *standby.Standby
+	// supervised says that the supervisor delivered its evidence, and scratchInUse that
+	// the scratch directory must stay whatever the verdict.
+	supervised, scratchInUse bool
 	// scratchLock keeps gc from taking the scratch directory once the supervisor has gone.
 	scratchLock *os.File
 }
 
 func newRecorder(spec *Spec) *recorder {
-	r := &recorder{result: &Result{}, names: spec.Names}
+	r := &recorder{result: &Result{}, destination: record.Destination{Names: spec.Names, Logged: spec.Detached}}
 	r.result.StartedAt = time.Now()
 	r.describe(spec)
 	return r
@@ -63,13 +68,26 @@ func seconds(limit time.Duration) *float64 {
 	return new(limit.Seconds())
 }
 
-// open opens and empties the report's file, if there is one.
+// open opens and empties the report's file, if there is one, and makes the run known
+// in the history.
 func (r *recorder) open(spec *Spec) (err error) {
 	r.destination.History = spec.History
 	if spec.ReportFile != "" {
 		r.destination.File, err = record.OpenFile(spec.ReportFile, spec.openFile)
 	}
+	r.destination.Begin(&r.result.Report, spec.Scope.Unit)
 	return fault.Tag(report.CodeInvalid, fault.ReportFile, err)
+}
+
+// takeUnit refuses a unit name that another run of the user's has, wherever that run was
+// placed. A caller who chooses the parent cgroup may use a name once in each, and a nested
+// run may use any name that is free in the run around it.
+func (r *recorder) takeUnit(spec *Spec, tree *ownedTree) error {
+	if tree.scope != nil && tree.placement.Nested {
+		return nil
+	}
+	// The command chooses a parent for a detached run by itself.
+	return r.destination.TakeUnit(&r.result.Report, tree.scope != nil && spec.Scope.Parent != "" && !spec.Detached)
 }
 
 // nameScratch chooses the path of the scratch directory, which the supervisor will make.
@@ -92,7 +110,7 @@ func (r *recorder) holdScratch() (err error) {
 }
 
 // keepScratch leaves the scratch directory in place, whatever the verdict.
-func (r *recorder) keepScratch() { r.destination.Scratch = "" }
+func (r *recorder) keepScratch() { r.scratchInUse = true }
 
 // addTo gives the supervisor what it needs to store the report in this process's place.
 func (r *recorder) addTo(plan *protocol.Plan, files *protocol.Files) (err error) {
@@ -100,6 +118,9 @@ func (r *recorder) addTo(plan *protocol.Plan, files *protocol.Files) (err error)
 	plan.Report, err = json.Marshal(&r.result.Report)
 	return err
 }
+
+// noteStreams must come before the supervisor and the standby are started.
+func (r *recorder) noteStreams(streams *stdio.Set) { r.destination.Relayed = streams.Relays() }
 
 // startStandby starts one if this process's death could leave more than a gap in the
 // history: a cgroup that it made, a scratch directory, or an empty report file.
@@ -112,11 +133,11 @@ func (r *recorder) startStandby(spec *Spec, placement *scope.Placement, orphans 
 		}
 		scopeDir = placement.Dir()
 	}
-	if scopeDir == "" && !r.owesReport() {
+	if scopeDir == "" && !r.destination.NeedsStandby() {
 		return nil
 	}
 	r.standby, err = standby.Start(standby.Options{
-		ID: spec.ID, ScopeDir: scopeDir, File: r.destination.Rewritable().File, Dormant: spec.Subreaper,
+		ID: spec.ID, ScopeDir: scopeDir, Destination: &r.destination, Dormant: spec.Subreaper,
 	})
 	if err != nil {
 		return err
@@ -125,7 +146,7 @@ func (r *recorder) startStandby(spec *Spec, placement *scope.Placement, orphans 
 	refusal := r.result.Report
 	refusal.Outcome = report.Refused
 	refusal.Error = fault.New(report.CodeLost, fault.None, "the controller was lost before the command started", "")
-	r.orderStandby(standby.Order{Report: &refusal})
+	r.standby.Leave(record.Observations{Report: &refusal})
 	return nil
 }
 
@@ -139,56 +160,49 @@ func (r *recorder) identifyScope(root *scope.Cgroup) {
 	}
 }
 
-// owesReport reports whether a file waits for the report, or a scratch directory for
-// the verdict.
-func (r *recorder) owesReport() bool {
-	return r.destination.Rewritable().File != nil || r.result.Scratch != nil
+// commandMayRun marks the run as launched, and withdraws the standby's report, which says
+// that nothing has run.
+func (r *recorder) commandMayRun(note live.Note) {
+	r.destination.Launched(&r.result.Report, note)
+	r.standby.Leave(record.Observations{})
 }
-
-// orderStandby says what the standby is to store, should this process die now.
-func (r *recorder) orderStandby(order standby.Order) {
-	if r.owesReport() {
-		r.standby.Leave(order, r.destination.Rewritable())
-	}
-}
-
-// commandMayRun withdraws the standby's report, which says that nothing has run.
-func (r *recorder) commandMayRun() { r.orderStandby(standby.Order{}) }
 
 // takeAccount copies the supervisor's final account into the report. The standby gets
 // it too, because the supervisor will not store it once it is acknowledged.
 func (r *recorder) takeAccount(final *protocol.Final, sandbox *sandboxSide) {
 	final.Into(&r.result.Report)
-	order := standby.Order{Report: r.draft(true), KeepScratch: true}
+	r.supervised = true
+	observed := r.soFar()
 	if sandbox != nil {
-		order.Sandbox = &sandbox.plan
+		observed.Sandbox = &sandbox.plan
 	}
-	r.orderStandby(order)
+	r.standby.Leave(observed)
 }
 
-// draft is the report so far, as it would be if the controller were lost now.
-func (r *recorder) draft(supervised bool) *report.Report {
-	draft, cleanup := r.result.Report, *r.result.Cleanup
-	draft.Cleanup, cleanup.ControllerLost, cleanup.Verdict = &cleanup, true, record.Verdict(&cleanup, supervised)
-	return &draft
+// soFar is a copy of what is known before the streams have ended.
+func (r *recorder) soFar() record.Observations {
+	copied := r.result.Report
+	copied.Cleanup, copied.Sidecars = new(*copied.Cleanup), slices.Clone(copied.Sidecars)
+	return record.Observations{Report: &copied, Supervised: r.supervised, KeepScratch: true}
 }
 
-// judge gives the verdict. The last piece of evidence is whether an output pipe still has
-// a writer, which finishStreams reports. That may wait long for a slow reader, so a draft
-// is stored meanwhile.
-func (r *recorder) judge(supervised bool, finishStreams func(nothingLeft bool) (stillWritten bool)) {
-	draft, stored := r.draft(supervised), make(chan struct{})
+// judge takes the last piece of evidence from finishStreams: whether an output pipe still
+// has a writer. That may wait long for a slow reader, so a provisional report is stored
+// meanwhile. It then fills in the verdict, on which strict output depends.
+func (r *recorder) judge(finishStreams func(nothingLeft bool) (stillWritten bool)) {
+	observed, stored := r.soFar(), make(chan struct{})
 	timer := time.AfterFunc(budget.Moment, func() {
 		defer close(stored)
-		r.orderStandby(standby.Order{Report: draft, KeepScratch: true})
-		r.destination.Draft(draft)
+		r.standby.Leave(observed)
+		observed.Provisional = true
+		_ = r.destination.Store(observed, time.Time{})
 	})
 	cleanup := r.result.Cleanup
 	cleanup.CaptureAbandoned = finishStreams(record.Verdict(cleanup, true) == report.Clean)
 	if !timer.Stop() {
 		<-stored
 	}
-	cleanup.Verdict = record.Verdict(cleanup, supervised)
+	cleanup.Verdict = record.Verdict(cleanup, r.supervised)
 }
 
 func (r *recorder) refuse(cause error) {
@@ -204,13 +218,13 @@ func (r *recorder) warn(err error) {
 
 // store writes the final report, and dismisses the standby.
 func (r *recorder) store(deadline *budget.Deadline) {
-	r.names.RenameReport(&r.result.Report)
-	r.result.Cause = r.names.RenameError(r.result.Cause)
-	if !r.owesReport() {
+	r.result.Cause = r.destination.Names.RenameError(r.result.Cause)
+	if !r.destination.NeedsStandby() {
 		r.standby.Kill()
 	}
-	r.orderStandby(standby.Order{Report: &r.result.Report})
-	r.destination.Store(&r.result.Report, deadline.StoreBy())
+	observed := record.Observations{Report: &r.result.Report, Supervised: r.supervised, Delivered: true, KeepScratch: r.scratchInUse}
+	r.standby.Leave(observed)
+	_ = r.destination.Store(observed, deadline.StoreBy())
 	ctx, cancel := deadline.Within(budget.ForceTime)
 	defer cancel()
 	r.standby.Dismiss(ctx)

@@ -149,12 +149,19 @@ type Scope struct {
 	Enter bool
 }
 
-// Destination is where the report goes, and what goes once it is there.
+// Destination is a record.Destination on its way to another process.
 type Destination struct {
 	// File is the report's file, which was opened at Path.
-	File          File
-	Regular, Made bool
-	Path          string
-	History       *report.History
-	Scratch       string
+	File            File
+	Regular, Made   bool
+	Path            string
+	History         *report.History
+	Scratch         string
+	Names           map[string]string
+	Relayed, Logged bool
+	// Marker, at MarkerPath, and UnitLock stay locked for as long as any process has them.
+	Marker, UnitLock File
+	MarkerPath       string
+	// Handover takes a provisional report to the standby.
+	Handover File
 }

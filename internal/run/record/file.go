@@ -1,10 +1,10 @@
 package record
 
 import (
-	"bytes"
-	"encoding/json"
+	"cmp"
 	"errors"
 	"fmt"
+	"io"
 	"math/rand/v2"
 	"os"
 	"path/filepath"
@@ -15,13 +15,19 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/cgrun/cgrun/internal/fault"
+	"github.com/cgrun/cgrun/internal/jsonout"
 	"github.com/cgrun/cgrun/pkg/report"
 )
 
 const (
 	// streamTimeout bounds a write to a pipe or terminal that nobody reads.
 	streamTimeout = time.Second
-	createFlags   = unix.O_WRONLY | unix.O_CREAT | unix.O_NONBLOCK | unix.O_NOCTTY | unix.O_CLOEXEC
+	// finishTime is kept back from a deadline, to end a report that has to be shortened.
+	finishTime = 150 * time.Millisecond
+	// provisionalSuffix follows the file's name in that of a provisional report.
+	provisionalSuffix = ".provisional"
+	createFlags       = unix.O_WRONLY | unix.O_CREAT | unix.O_NONBLOCK | unix.O_NOCTTY | unix.O_CLOEXEC
 )
 
 // File is the report's file, opened before anything starts.
@@ -47,9 +53,12 @@ func OpenFile(path string, open Opener) (*File, error) {
 			err = pathErr.Err
 		}
 		if errors.Is(err, unix.ELOOP) {
-			err = &report.Error{Cause: "it is a symbolic link", Remedy: "name the file itself"}
+			err = fault.New(report.CodeInvalid, fault.ReportFile, "it is a symbolic link", "name the file itself")
 		}
 		return nil, fmt.Errorf("cannot write the report to %q: %w", path, err)
+	}
+	if f.regular {
+		f.removeProvisional()
 	}
 	return f, nil
 }
@@ -98,93 +107,128 @@ func ownDescriptor(path string) (uintptr, bool) {
 	return uintptr(fd), ok && err == nil
 }
 
-func (f *File) write(r *report.Report, deadline time.Time) error {
-	var data bytes.Buffer
-	encoder := json.NewEncoder(&data)
-	encoder.SetEscapeHTML(false)
-	encoder.SetIndent("", "  ")
-	err := encoder.Encode(r)
-	switch {
-	case err != nil:
-	case !f.regular:
-		err = f.stream(data.Bytes(), deadline)
-	default:
-		err = f.rewrite(data.Bytes())
+// write stores the final report. The error is jsonout.ErrShortened if that succeeded,
+// but without some captured output for which there was no time.
+func (f *File) write(r *report.Report, deadline time.Time) (err error) {
+	encode := func(w io.Writer) error { return jsonout.WriteReport(w, r, deadline.Add(-finishTime)) }
+	if !f.regular {
+		err = encode(boundedWriter{f.file, deadline})
+	} else if err = f.rewrite(encode); written(err) {
+		f.removeProvisional()
 	}
-	if err != nil {
+	if !written(err) {
 		return fmt.Errorf("cannot write the report to %q: %w", f.path, err)
 	}
-	return nil
+	return err
 }
 
-// stream writes from a goroutine, since the descriptor may be a blocking one
-// that is shared with other processes.
-func (f *File) stream(data []byte, deadline time.Time) error {
+// written reports whether a whole report was written, though perhaps a shortened one.
+func written(err error) bool { return err == nil || errors.Is(err, jsonout.ErrShortened) }
+
+// writeProvisional puts a report beside the file, which stays empty for the final one.
+// It is all that is left if the controller and its standby are killed together.
+func (f *File) writeProvisional(r *report.Report) {
+	if !f.regular {
+		return
+	}
+	if info, err := f.file.Stat(); err == nil {
+		file, _ := replace(f.path+provisionalSuffix, info.Mode().Perm(), func(w io.Writer) error { return jsonout.WriteReport(w, r, time.Time{}) })
+		_ = file.Close()
+	}
+}
+
+func (f *File) removeProvisional() {
+	if dir, err := openDirOf(f.path); err == nil {
+		_ = unix.Unlinkat(dir, filepath.Base(f.path)+provisionalSuffix, 0)
+		_ = unix.Close(dir)
+	}
+}
+
+// boundedWriter gives up on a pipe or a terminal that nobody reads.
+type boundedWriter struct {
+	file     *os.File
+	deadline time.Time
+}
+
+// Write writes from a goroutine, since the descriptor may be a blocking one that is
+// shared with other processes.
+func (w boundedWriter) Write(data []byte) (n int, err error) {
 	const chunk = 32 << 10
-	written := make(chan error, 1)
+	done := make(chan error, 1)
 	for part := range slices.Chunk(data, chunk) {
 		go func() {
-			_, err := f.file.Write(part)
-			written <- err
+			_, err := w.file.Write(part)
+			done <- err
 		}()
 		select {
-		case err := <-written:
-			if err != nil {
-				return err
-			}
-		case <-time.After(min(streamTimeout, time.Until(deadline))):
-			return os.ErrDeadlineExceeded
+		case err = <-done:
+		case <-time.After(min(streamTimeout, time.Until(w.deadline))):
+			err = os.ErrDeadlineExceeded
 		}
+		if err != nil {
+			return n, err
+		}
+		n += len(part)
 	}
-	return nil
+	return n, nil
 }
 
-// rewrite replaces a file that cgrun made, so that a reader never sees half a
-// report. The caller's own is written in place, which keeps its owner, its mode
-// and descriptors that are open on it.
-func (f *File) rewrite(data []byte) error {
+// rewrite replaces a file that cgrun made, so that a reader never sees half a report.
+// It also replaces one that the command removed or swapped. The caller's own file is
+// written in place, which keeps its owner, its mode and the descriptors open on it.
+func (f *File) rewrite(encode func(io.Writer) error) error {
 	held, err := f.file.Stat()
 	if err != nil {
 		return err
 	}
-	// After a change of user the path may be out of sight, and the file is not.
+	// A process that has changed its user may be unable to look the path up, and
+	// can still write through its descriptor.
 	named, err := os.Lstat(f.path)
 	lost := err == nil && !os.SameFile(held, named) || err != nil && !errors.Is(err, os.ErrPermission)
 	if lost || f.made {
-		if err := f.replace(data); err == nil || lost {
+		file, err := replace(f.path, 0o666, encode)
+		if file != nil {
+			_ = f.file.Close()
+			f.file = file
+		}
+		if file != nil || lost {
 			return err
 		}
 	}
-	if _, err := f.file.WriteAt(data, 0); err != nil {
+	w := io.NewOffsetWriter(f.file, 0)
+	if err = encode(w); !written(err) {
 		return err
 	}
-	return f.file.Truncate(int64(len(data)))
+	size, _ := w.Seek(0, io.SeekCurrent)
+	return cmp.Or(f.file.Truncate(size), err)
 }
 
-// replace also takes the path back from a command that removed or replaced the
-// file or its directory. It follows no link, since the command may have made it.
-func (f *File) replace(data []byte) error {
-	dir, err := unix.Openat2(unix.AT_FDCWD, filepath.Dir(f.path), &unix.OpenHow{
-		Flags: unix.O_PATH | unix.O_DIRECTORY | unix.O_CLOEXEC, Resolve: unix.RESOLVE_NO_SYMLINKS,
-	})
+// replace writes a new file, and renames it to path. It returns the file if that succeeded.
+func replace(path string, mode os.FileMode, encode func(io.Writer) error) (*os.File, error) {
+	dir, err := openDirOf(path)
 	if err != nil {
-		return fmt.Errorf("its directory is gone: %w", err)
+		return nil, fmt.Errorf("its directory is gone: %w", err)
 	}
 	defer unix.Close(dir)
 	partial := fmt.Sprintf(".cgrun-report-%x", rand.Uint64())
-	fd, err := unix.Openat(dir, partial, createFlags|unix.O_EXCL, 0o666)
+	fd, err := unix.Openat(dir, partial, createFlags|unix.O_EXCL, uint32(mode))
 	if err != nil {
-		return err
+		return nil, err
 	}
-	file := os.NewFile(uintptr(fd), f.path)
-	if _, err = file.Write(data); err == nil {
-		err = unix.Renameat(dir, partial, dir, filepath.Base(f.path))
+	file := os.NewFile(uintptr(fd), path)
+	if err = encode(file); written(err) {
+		err = cmp.Or(unix.Renameat(dir, partial, dir, filepath.Base(path)), err)
 	}
-	if err == nil {
-		file, f.file = f.file, file
-	} else {
-		_ = unix.Unlinkat(dir, partial, 0)
+	if !written(err) {
+		_, _ = unix.Unlinkat(dir, partial, 0), file.Close()
+		return nil, err
 	}
-	_ = file.Close()
-	return err
+	return file, err
+}
+
+// openDirOf follows no link, since the command may have made one.
+func openDirOf(path string) (int, error) {
+	return unix.Openat2(unix.AT_FDCWD, filepath.Dir(path), &unix.OpenHow{
+		Flags: unix.O_PATH | unix.O_DIRECTORY | unix.O_CLOEXEC, Resolve: unix.RESOLVE_NO_SYMLINKS,
+	})
 }

@@ -63,7 +63,12 @@ func open(t *testing.T, path string) (*record.Destination, *report.Report) {
 	must.Do(t, err)
 	d := &record.Destination{File: file, Scratch: t.TempDir()}
 	t.Cleanup(d.Close)
-	return d, &report.Report{ID: "mine", Cleanup: &report.Cleanup{Verdict: report.Clean}, Scratch: &report.Scratch{Path: d.Scratch}}
+	return d, &report.Report{ID: "mine", Cleanup: cleanup(report.Empty, report.Empty, report.Empty, report.Empty), Scratch: &report.Scratch{Path: d.Scratch}}
+}
+
+func store(t *testing.T, d *record.Destination, r *report.Report, within time.Duration) {
+	t.Helper()
+	must.Do(t, d.Store(record.Observations{Report: r, Supervised: true, Delivered: true}, time.Now().Add(within)))
 }
 
 func TestReportSurvivesTheCommand(t *testing.T) {
@@ -81,7 +86,7 @@ func TestReportSurvivesTheCommand(t *testing.T) {
 		path := filepath.Join(t.TempDir(), "report.json")
 		d, r := open(t, path)
 		must.Do(t, meddle(path))
-		d.Store(r, time.Now().Add(time.Minute))
+		store(t, d, r, time.Minute)
 		data, err := os.ReadFile(path)
 		var got report.Report
 		if err := errors.Join(err, json.Unmarshal(data, &got)); err != nil || got.ID != "mine" || got.Scratch.Kept {
@@ -101,7 +106,7 @@ func TestReportSurvivesTheCommand(t *testing.T) {
 	dir := t.TempDir()
 	d, r := open(t, dir+"/other")
 	must.Do(t, errors.Join(os.RemoveAll(dir), os.Symlink(filepath.Dir(other), dir)))
-	if d.Store(r, time.Now().Add(time.Minute)); len(r.Warnings) != 1 {
+	if store(t, d, r, time.Minute); len(r.Warnings) != 1 {
 		t.Errorf("with a link in place of the directory: %q", r.Warnings)
 	}
 	if data, _ := os.ReadFile(other); string(data) != "precious" {
@@ -121,7 +126,7 @@ func TestScratchStaysUnlessTheReportIsStored(t *testing.T) {
 
 	for _, path := range []string{"/dev/full", fmt.Sprint("/dev/fd/", w.Fd())} {
 		d, r := open(t, path)
-		d.Store(r, time.Now().Add(time.Minute))
+		store(t, d, r, time.Minute)
 		if _, err := os.Stat(d.Scratch); err != nil || !r.Scratch.Kept || len(r.Warnings) != 1 || !strings.Contains(r.Warnings[0], path) {
 			t.Errorf("%s: %v, %+v, %q", path, err, r.Scratch, r.Warnings)
 		}
@@ -131,7 +136,7 @@ func TestScratchStaysUnlessTheReportIsStored(t *testing.T) {
 func TestScratchThatTakesTooLongIsKeptAndReported(t *testing.T) {
 	path := filepath.Join(t.TempDir(), "report.json")
 	d, r := open(t, path)
-	d.Store(r, time.Now().Add(-time.Second))
+	store(t, d, r, -time.Second)
 	data, err := os.ReadFile(path)
 	var got report.Report
 	must.Do(t, errors.Join(err, json.Unmarshal(data, &got)))
@@ -149,7 +154,7 @@ func TestOnlyTheCallersOwnFileIsWrittenInPlace(t *testing.T) {
 		d, r := open(t, path)
 		before, err := os.Stat(path)
 		must.Do(t, err)
-		d.Store(r, time.Now().Add(time.Minute))
+		store(t, d, r, time.Minute)
 		after, err := os.Stat(path)
 		must.Do(t, err)
 		if before.Size() != 0 || after.Size() == 0 || os.SameFile(before, after) != existed {

@@ -1,5 +1,3 @@
-// Package record judges a run and stores its report. The controller does that,
-// or the supervisor when the controller is lost.
 package record
 
 import "github.com/cgrun/cgrun/pkg/report"

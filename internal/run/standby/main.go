@@ -24,27 +24,27 @@ const exitTime = 5 * time.Second
 
 // Main is the whole life of a standby. It does not return.
 func Main() {
-	for fd := lifelineFD; fd <= reportFD; fd++ {
+	for fd := lifelineFD; fd < destinationFD+destinationFDs; fd++ {
 		unix.CloseOnExec(fd)
 	}
 	_ = reexec.Begin(Role)
-	// A supervisor that has stored the report says so.
-	said, err := io.Copy(io.Discard, os.NewFile(lifelineFD, "lifeline"))
+	// A supervisor that has stored the final report writes a byte to the lifeline.
+	stored, err := io.Copy(io.Discard, os.NewFile(lifelineFD, "lifeline"))
 	if err == nil && len(os.Args) == 3 {
 		data, _ := io.ReadAll(io.NewSectionReader(os.NewFile(ordersFD, "orders"), 0, math.MaxInt64))
-		last := wire.DecodeLast[entry](data)
+		last := wire.DecodeLast[order](data)
 		last.removeScope(os.Args[2])
-		if said == 0 {
-			last.storeReport()
+		if stored == 0 {
+			last.storeReport(os.Args[1])
 		}
 	}
 	// The host program's exit hooks are not this process's business.
 	syscall.Exit(0)
 }
 
-// removeScope leaves a scope that has a process to gc, whole. One that somebody
-// answers for is a later run's of the same name.
-func (e *entry) removeScope(dir string) {
+// removeScope removes the run's scope if it is empty. One that still has a process is
+// left to gc. One that somebody holds locked belongs to a later run of the same name.
+func (o *order) removeScope(dir string) {
 	if dir == "" {
 		return
 	}
@@ -53,7 +53,7 @@ func (e *entry) removeScope(dir string) {
 		return
 	}
 	var stat unix.Stat_t
-	if unix.Fstat(int(root.Dir().Fd()), &stat) != nil || e.Scope != 0 && e.Scope != stat.Ino {
+	if unix.Fstat(int(root.Dir().Fd()), &stat) != nil || o.Scope != 0 && o.Scope != stat.Ino {
 		return
 	}
 	if supervisor, err := root.Child("supervisor"); err == nil {
@@ -66,24 +66,22 @@ func (e *entry) removeScope(dir string) {
 	}
 }
 
-func (e *entry) storeReport() {
-	r := e.Order.Report
-	if r == nil {
+func (o *order) storeReport(id string) {
+	sent := o.Destination
+	if sent == nil {
 		return
 	}
 	var files protocol.Files
-	if e.Destination.File != 0 {
-		files.Add(os.NewFile(reportFD, "report"))
+	for i := range max(sent.File, sent.Marker, sent.Handover) {
+		files.Add(os.NewFile(destinationFD+uintptr(i), "destination"))
 	}
-	destination := record.Import(*e.Destination, &files)
-	if e.Order.KeepScratch {
-		destination.Scratch = ""
+	destination, observed := record.Import(*sent, &files), o.Observations
+	if observed.Report == nil {
+		// The supervisor may have left while the controller was suspended.
+		observed = record.Observations{Report: destination.HandedOver(), Supervised: true, KeepScratch: true}
 	}
-	if e.Order.Sandbox != nil {
-		r.Warnings = append(r.Warnings, e.Order.Sandbox.Compare(r.Sandbox)...)
+	if observed.Report != nil {
+		observed.Report.ID, observed.ControllerLost = id, true
+		_ = destination.Store(observed, time.Now().Add(record.UnattendedTime))
 	}
-	if r.Cleanup != nil {
-		r.Cleanup.ControllerLost = true
-	}
-	destination.Store(r, time.Now().Add(record.UnattendedTime))
 }

@@ -1,10 +1,10 @@
-// Package standby covers for a controller that is lost while there is no
-// supervisor to do so: before it has briefed one, or after it has let it go and
-// before it has removed the scope and stored the report.
+// Package standby is the process that finishes the work of a controller which is lost
+// while there is no supervisor to do so. That is before a supervisor has its plan, and
+// from its exit until the scope is removed and the report is stored.
 //
-// A standby is this executable again. It waits for the end of a pipe, its
-// lifeline, which the controller and the supervisor hold, and then carries out
-// the last Order that the controller left in a file in memory.
+// A standby is this executable again. It reads a pipe, its lifeline, whose other end the
+// controller and the supervisor hold. When both are gone, it carries out the last order
+// that the controller left in a file in memory.
 package standby
 
 import (
@@ -20,7 +20,7 @@ import (
 	"github.com/cgrun/cgrun/internal/linux/reexec"
 	"github.com/cgrun/cgrun/internal/run/protocol"
 	"github.com/cgrun/cgrun/internal/run/record"
-	"github.com/cgrun/cgrun/internal/sandbox"
+	"github.com/cgrun/cgrun/internal/state/history"
 	"github.com/cgrun/cgrun/internal/wire"
 	"github.com/cgrun/cgrun/pkg/report"
 )
@@ -32,32 +32,30 @@ const Role = "cgrun-standby"
 const (
 	lifelineFD = 3 + iota
 	ordersFD
-	reportFD
+	// destinationFD is the first of the destination's files, which are at most destinationFDs.
+	destinationFD
+	destinationFDs = 3
 )
 
-// An Order says what to store. The zero value is nothing.
-type Order struct {
-	Report *report.Report
-	// Sandbox is set if its protected paths have yet to be compared.
-	Sandbox *sandbox.Plan
-	// KeepScratch is for a verdict that is not final.
-	KeepScratch bool
-}
+// maxText bounds the captured output that an order holds, since it is a copy in memory.
+const maxText = 1 << 20
 
-// entry is one Order in the file, with all that is known by then.
-type entry struct {
-	Order       Order
+// order is all that the standby needs to know. Each one replaces the one before.
+type order struct {
+	// Destination is nil if the standby is to store no report.
 	Destination *protocol.Destination
+	// Observations has no Report while the supervisor answers for the run.
+	Observations record.Observations
 	// Scope is the inode of the scope's directory, once that is made.
 	Scope uint64
 }
 
-// Standby is the controller's hold on one. Its methods accept nil.
+// Standby is the controller's handle on a standby. Its methods accept nil.
 type Standby struct {
 	process          *pidfd.Handle
 	pid              int
 	lifeline, orders *os.File
-	last             entry
+	last             order
 }
 
 // Options describe a standby.
@@ -65,13 +63,12 @@ type Options struct {
 	ID string
 	// ScopeDir is where a scope is about to be made, or "".
 	ScopeDir string
-	// File is the report's, if it can be rewritten.
-	File *record.File
-	// Dormant stops the standby at once, so that it costs an exec and next to no
-	// memory, until the kernel continues it at its parent's death. It is stopped
-	// at any point of its start, with the descriptors that it inherited, and only a
-	// parent that keeps its user can continue it. So this is for a program whose
-	// whole life is known.
+	// Destination is where the report goes. It must not change afterwards.
+	Destination *record.Destination
+	// Dormant suspends the standby as soon as it exists, so that it takes almost no
+	// time or memory. The kernel resumes it when its parent dies. That works only if
+	// the parent keeps its user, and the standby may be suspended while it holds a lock
+	// that an initialiser took. So it is only for a program that exists for one run.
 	Dormant bool
 }
 
@@ -96,11 +93,18 @@ func (s *Standby) start(o Options) (err error) {
 	if s.orders, err = reexec.MemoryFile("orders"); err != nil {
 		return err
 	}
-	var kept protocol.Files
-	sent := (&record.Destination{File: o.File}).Export(&kept)
-	// The signal follows a thread, so it may come early, which does no harm.
+	var files protocol.Files
+	if o.Destination.NeedsStandby() {
+		part, err := o.Destination.ForStandby()
+		if err != nil {
+			return err
+		}
+		s.last.Destination = new(part.Export(&files))
+	}
+	// The kernel sends Pdeathsig when the calling thread ends, which may be before the
+	// process does. The standby then merely starts to wait for its lifeline.
 	s.pid, s.process, err = reexec.Start([]string{Role, o.ID, o.ScopeDir},
-		[]*os.File{nil, watched, s.orders, kept.Take(sent.File)}, syscall.SysProcAttr{Pdeathsig: unix.SIGCONT})
+		append([]*os.File{nil, watched, s.orders}, files...), syscall.SysProcAttr{Pdeathsig: unix.SIGCONT})
 	if err == nil && o.Dormant && !gainsPrivilege() {
 		_ = s.process.Signal(unix.SIGSTOP)
 	}
@@ -136,13 +140,25 @@ func (s *Standby) Identify(scopeDir *os.File) {
 	}
 }
 
-// Leave replaces the standby's order. If that fails, a controller that lives has
-// lost nothing.
-func (s *Standby) Leave(order Order, destination record.Destination) {
-	if s != nil {
-		s.last.Order, s.last.Destination = order, new(destination.Export(new(protocol.Files)))
-		s.write()
+// Leave says what the standby is to store, should this process die now. If that fails,
+// a controller that lives has lost nothing.
+func (s *Standby) Leave(o record.Observations) {
+	if s == nil || s.last.Destination == nil {
+		return
 	}
+	if o.Report != nil && textBytes(o.Report) > maxText {
+		o.Report, o.Delivered = history.WithoutText(*o.Report), false
+	}
+	s.last.Observations = o
+	s.write()
+}
+
+func textBytes(r *report.Report) int {
+	size := len(r.Stdout.String()) + len(r.Stderr.String())
+	for _, sidecar := range r.Sidecars {
+		size += len(sidecar.Stdout.String()) + len(sidecar.Stderr.String())
+	}
+	return size
 }
 
 func (s *Standby) write() {
@@ -151,7 +167,7 @@ func (s *Standby) write() {
 	}
 }
 
-// Kill has the standby die while the caller goes on. Dismiss must still follow.
+// Kill sends the standby SIGKILL, and does not wait. Dismiss must still follow.
 func (s *Standby) Kill() {
 	if s != nil {
 		_ = s.process.Signal(unix.SIGKILL)

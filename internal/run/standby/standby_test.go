@@ -39,7 +39,8 @@ func newController(t *testing.T, scopeDir string) *controller {
 	c.destination.File, err = record.OpenFile(c.path, os.OpenFile)
 	must.Do(t, err)
 	t.Cleanup(c.destination.Close)
-	c.Standby, err = Start(Options{ID: "id", ScopeDir: scopeDir, File: c.destination.File})
+	c.destination.Scratch = t.TempDir()
+	c.Standby, err = Start(Options{ID: "id", ScopeDir: scopeDir, Destination: &c.destination})
 	must.Do(t, err)
 	return c
 }
@@ -59,26 +60,46 @@ func (c *controller) die() (stored *report.Report) {
 	return stored
 }
 
+// emptied is the report of a run in which every layer read empty.
+func (c *controller) emptied() *report.Report {
+	empty := report.Layer{State: report.Empty}
+	return &report.Report{
+		Cleanup: &report.Cleanup{Groups: []report.Group{{Layer: empty}}, Reaper: empty, Cgroup: report.Cgroup{Layer: empty}},
+		Scratch: &report.Scratch{Path: c.destination.Scratch},
+	}
+}
+
+func TestASupervisorsProvisionalReportIsMadeFinalUnderTheRunsOwnID(t *testing.T) {
+	c := newController(t, "")
+	c.Leave(record.Observations{})
+	r := c.emptied()
+	r.ID = "another"
+	must.Do(t, c.destination.Store(record.Observations{Report: r, Supervised: true, Provisional: true}, time.Time{}))
+	if r = c.die(); r == nil || r.ID != "id" || r.Cleanup.Verdict != report.Clean || !r.Cleanup.ControllerLost || !r.Scratch.Kept {
+		t.Errorf("stored %+v", r)
+	}
+}
+
 func TestTheLastWholeOrderCounts(t *testing.T) {
 	c := newController(t, "")
-	for _, id := range []string{"first", "second", "torn"} {
-		c.Leave(Order{Report: &report.Report{ID: id}}, c.destination)
+	for _, unit := range []string{"first", "second", "torn"} {
+		c.Leave(record.Observations{Report: &report.Report{Unit: unit}})
 	}
 	written, err := c.orders.Stat()
 	must.Do(t, err)
 	must.Do(t, c.orders.Truncate(written.Size()-1))
-	if r := c.die(); r == nil || r.ID != "second" {
+	if r := c.die(); r == nil || r.Unit != "second" {
 		t.Errorf("stored %+v", r)
 	}
 }
 
 func TestAnOrderCanBeWithdrawn(t *testing.T) {
 	for name, withdraw := range map[string]func(*controller){
-		"by the controller": func(c *controller) { c.Leave(Order{}, c.destination) },
+		"by the controller": func(c *controller) { c.Leave(record.Observations{}) },
 		"by the supervisor": func(c *controller) { _, _ = c.Lifeline().Write([]byte{1}) },
 	} {
 		c := newController(t, "")
-		c.Leave(Order{Report: &report.Report{}}, c.destination)
+		c.Leave(record.Observations{Report: &report.Report{}})
 		withdraw(c)
 		if r := c.die(); r != nil {
 			t.Errorf("%s: stored %+v", name, r)
@@ -89,10 +110,7 @@ func TestAnOrderCanBeWithdrawn(t *testing.T) {
 func TestOnlyAFinalVerdictRemovesScratch(t *testing.T) {
 	for _, keep := range []bool{false, true} {
 		c := newController(t, "")
-		c.destination.Scratch = t.TempDir()
-		c.Leave(Order{KeepScratch: keep, Report: &report.Report{
-			Cleanup: &report.Cleanup{Verdict: report.Clean}, Scratch: &report.Scratch{Path: c.destination.Scratch},
-		}}, c.destination)
+		c.Leave(record.Observations{KeepScratch: keep, Supervised: true, Report: c.emptied()})
 		r := c.die()
 		if _, err := os.Stat(c.destination.Scratch); (err == nil) != keep || r.Scratch.Kept != keep || !r.Cleanup.ControllerLost {
 			t.Errorf("keep %v: %v; stored %+v, %+v", keep, err, r.Scratch, r.Cleanup)
@@ -112,7 +130,7 @@ func TestProtectedPathsAreCompared(t *testing.T) {
 	must.Do(t, os.WriteFile(filepath.Join(project, ".git/commondir"), []byte("/elsewhere\n"), 0o644))
 
 	c := newController(t, "")
-	c.Leave(Order{Report: &report.Report{Sandbox: outside.Report()}, Sandbox: &plan}, c.destination)
+	c.Leave(record.Observations{Report: &report.Report{Sandbox: outside.Report()}, Sandbox: &plan})
 	if r := c.die(); r.Sandbox.ChangedTotal != 1 || len(r.Warnings) != 1 {
 		t.Errorf("stored %+v with the warnings %q", r.Sandbox, r.Warnings)
 	}

@@ -108,6 +108,9 @@ type Set struct {
 	gaveUpAs report.Outcome
 }
 
+// Relays reports whether any output passes through this process.
+func (s *Set) Relays() bool { return len(s.outputs) > 0 }
+
 // Goroutines is how many of the set's may be in a system call at once.
 func (s *Set) Goroutines() int {
 	n := len(s.inputs) + len(s.outputs)

@@ -32,12 +32,10 @@ func (s *supervisor) refuse(cause error) error {
 
 // deliver sends the controller the final account.
 func (s *supervisor) deliver(final *protocol.Final) error {
+	// Whoever sees the scope go may start the next run of that name at once.
+	s.destination.ReleaseUnit()
 	_ = s.tell(protocol.Event{Final: final})
-	return s.storeUnlessAcknowledged(func(r *report.Report) {
-		final.Into(r)
-		r.Cleanup.ControllerLost = true
-		r.Cleanup.Verdict = record.Verdict(r.Cleanup, true)
-	})
+	return s.storeUnlessAcknowledged(final.Into)
 }
 
 // storeUnlessAcknowledged waits for the controller to say that it will store the report.
@@ -57,7 +55,6 @@ func (s *supervisor) storeUnlessAcknowledged(conclude func(*report.Report)) erro
 	}
 	s.ready.Into(r)
 	conclude(r)
-	s.compareProtectedPaths(r)
 	// systemd removes a scope by itself, once this process has left.
 	if s.scope != nil && s.plan.Enrol == nil {
 		ctx, cancel := context.WithTimeout(context.Background(), time.Second)
@@ -66,11 +63,13 @@ func (s *supervisor) storeUnlessAcknowledged(conclude func(*report.Report)) erro
 			r.Warnings = append(r.Warnings, err.Error())
 		}
 	}
+	observed := record.Observations{Report: r, Supervised: true, ControllerLost: lost, Provisional: !lost}
+	if s.plan.Sandbox != nil {
+		observed.Sandbox = &s.plan.Sandbox.Plan
+	}
+	_ = s.destination.Store(observed, time.Now().Add(record.UnattendedTime))
 	if lost {
-		s.destination.Store(r, time.Now().Add(record.UnattendedTime))
 		_, _ = unix.Write(protocol.LifelineFD, []byte{1})
-	} else {
-		s.destination.Draft(r)
 	}
 	return nil
 }

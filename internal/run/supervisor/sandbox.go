@@ -142,11 +142,3 @@ func (s *supervisor) endSandboxJobControl() {
 	// If that fails, they are killed with the rest.
 	_ = b.instance.Unanchor(ctx, s.plan.StopSignals[0])
 }
-
-// compareProtectedPaths warns of changes to the paths that a sandbox protects, in place
-// of a lost controller.
-func (s *supervisor) compareProtectedPaths(r *report.Report) {
-	if s.plan.Sandbox != nil {
-		r.Warnings = append(r.Warnings, s.plan.Sandbox.Plan.Compare(r.Sandbox)...)
-	}
-}

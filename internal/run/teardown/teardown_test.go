@@ -117,8 +117,8 @@ func reaped(judge *pidfd.Handle) bool { return errors.Is(judge.Signal(0), unix.E
 func stored(t *testing.T, evidence *report.Cleanup) (verdict report.Verdict, scratchKept bool) {
 	t.Helper()
 	scratch := t.TempDir()
-	evidence.Verdict = record.Verdict(evidence, true)
-	(&record.Destination{Scratch: scratch}).Store(&report.Report{Cleanup: evidence, Scratch: &report.Scratch{Path: scratch}}, time.Now().Add(time.Minute))
+	r := &report.Report{Cleanup: evidence, Scratch: &report.Scratch{Path: scratch}}
+	must.Do(t, (&record.Destination{Scratch: scratch}).Store(record.Observations{Report: r, Supervised: true}, time.Now().Add(time.Minute)))
 	_, err := os.Stat(scratch)
 	return evidence.Verdict, err == nil
 }

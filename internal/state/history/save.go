@@ -45,7 +45,7 @@ func save(h report.History, r *report.Report, kind layout.Kind) error {
 	if err := runid.Check(r.ID); err != nil {
 		return err
 	}
-	data, err := json.Marshal(withoutText(*r))
+	data, err := json.Marshal(WithoutText(*r))
 	if err != nil {
 		return err
 	}
@@ -68,7 +68,8 @@ func save(h report.History, r *report.Report, kind layout.Kind) error {
 	return err
 }
 
-func withoutText(r report.Report) *report.Report {
+// WithoutText returns a copy of r that only counts its captured output.
+func WithoutText(r report.Report) *report.Report {
 	r.Streams = onlyCounts(r.Streams)
 	r.Sidecars = slices.Clone(r.Sidecars)
 	for i := range r.Sidecars {

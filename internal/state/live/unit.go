@@ -10,7 +10,8 @@ import (
 	"github.com/cgrun/cgrun/internal/state/layout"
 )
 
-// A UnitLock keeps a unit name from being used twice where no scope does so.
+// A UnitLock keeps a unit name from being used twice. A scope does that only within
+// one manager or one parent cgroup, and a run may have no scope.
 //
 // All of a user's names share one empty file, in which each name has the byte
 // that its hash points to. The kernel drops a lock when the last process that has
@@ -31,17 +32,16 @@ func OpenUnitLock() (UnitLock, error) {
 	return UnitLock{file}, err
 }
 
-// Take locks the name, or returns ErrInUse. Runs that have a scope share the lock
-// with each other: the kernel or systemd keeps their names apart, and allows one
-// name in two parent cgroups.
-func (l UnitLock) Take(unit string, hasScope bool) error {
+// Take locks the name, or returns ErrInUse. Any number of runs can hold it if
+// they all ask to share it.
+func (l UnitLock) Take(unit string, shared bool) error {
 	if l.File == nil {
 		return nil
 	}
 	hash := fnv.New64a()
 	_, _ = hash.Write([]byte(unit))
 	lock := unix.Flock_t{Type: unix.F_WRLCK, Start: int64(hash.Sum64() >> 1), Len: 1}
-	if hasScope {
+	if shared {
 		lock.Type = unix.F_RDLCK
 	}
 	return setLock(l.File, lock)

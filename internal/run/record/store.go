@@ -1,0 +1,167 @@
+// Package record is the one writer of a run's report. Whichever process sees the run
+// end hands its [Observations] to [Destination.Store]: the controller, the supervisor
+// or the standby if the controller is lost, or whoever stops an abandoned run.
+//
+// A report is provisional while a controller lives that may still change it. It then
+// goes under other names than the final one, in the history and beside the report's
+// file. If the controller dies, the standby makes it final. Where there is no standby,
+// readers of the history take it for final once nobody holds the run's marker.
+package record
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"slices"
+	"time"
+
+	"github.com/cgrun/cgrun/internal/fault"
+	"github.com/cgrun/cgrun/internal/jsonout"
+	"github.com/cgrun/cgrun/internal/sandbox/launch"
+	"github.com/cgrun/cgrun/internal/state/history"
+	"github.com/cgrun/cgrun/internal/state/journal"
+	"github.com/cgrun/cgrun/internal/state/layout"
+	"github.com/cgrun/cgrun/internal/state/live"
+	"github.com/cgrun/cgrun/internal/state/runlog"
+	"github.com/cgrun/cgrun/internal/state/scratch"
+	"github.com/cgrun/cgrun/pkg/report"
+)
+
+// UnattendedTime bounds a Store for which nobody is waiting.
+const UnattendedTime = time.Minute
+
+// Observations are what one process knows of how a run ended.
+type Observations struct {
+	// Report has the outcome and each layer's evidence. Store completes it in place.
+	Report *report.Report
+	// Supervised says that the supervisor delivered its evidence.
+	Supervised bool
+	// ControllerLost says that another process stores the report in the controller's place.
+	ControllerLost bool
+	// Provisional says that the controller lives, and will store the final report unless it dies.
+	Provisional bool
+	// Delivered says that the controller has finished with the run's output, and has
+	// put any loss of it in Report.
+	Delivered bool
+	// KeepScratch keeps the scratch directory even after a clean verdict.
+	KeepScratch bool
+	// Sandbox is set if its protected paths have yet to be compared.
+	Sandbox *launch.Plan
+}
+
+// Store completes the report and writes it to the file and the history. Unless it is
+// provisional, Store then removes the scratch directory if the verdict is clean, tells
+// the journal if it is not, and lets go of whoever waits for the run.
+//
+// What fails, or is not done by the deadline, is added to the report's warnings. The
+// exception is the history, whose failure is no concern of the run and is only returned.
+func (d *Destination) Store(o Observations, deadline time.Time) (historyErr error) {
+	r := o.Report
+	d.ReleaseUnit()
+	r.Warnings = slices.Clip(r.Warnings)
+	if o.Sandbox != nil {
+		r.Warnings = append(r.Warnings, o.Sandbox.Compare(r.Sandbox)...)
+	}
+	if o.Provisional {
+		d.handOver(r)
+	}
+	d.complete(o)
+	if o.Provisional {
+		return d.writeProvisional(r)
+	}
+
+	inFile := d.writeFile(r, deadline)
+	historyErr = d.save(r)
+	if r.Scratch != nil && !r.Scratch.Kept && !(inFile && d.removeScratch(r, deadline)) {
+		r.Scratch.Kept = true
+		if d.File != nil && d.File.regular {
+			_ = d.File.write(r, deadline)
+		}
+		_ = d.save(r)
+	}
+	journal.Send(r)
+	if historyErr == nil {
+		d.marker.Remove()
+	} else {
+		// The marker stays in place of the record, so that the run's unit name does
+		// not come to mean an earlier run.
+		d.marker.Release()
+	}
+	return historyErr
+}
+
+// complete gives the report its verdict, and all else that follows from o.
+func (d *Destination) complete(o Observations) {
+	r := o.Report
+	if c := r.Cleanup; c != nil {
+		c.Verdict, c.ControllerLost = Verdict(c, o.Supervised), o.ControllerLost || o.Provisional
+		if c.ControllerLost && d.Relayed && !o.Delivered {
+			noteUndelivered(r)
+		}
+	}
+	if d.Logged && d.History != nil {
+		if lost := runlog.Lost(*d.History, r.ID); lost > 0 {
+			r.Warnings = append(r.Warnings, fmt.Sprintf("%d bytes of output could not be written to the log in %s", lost, d.History.Dir))
+		}
+	}
+	switch removable := d.Scratch != "" && !o.KeepScratch && !o.Provisional; {
+	case removable && r.Cleanup == nil:
+		// Nothing ran, so the directory is empty, if it was made at all.
+		_ = os.Remove(d.Scratch)
+		r.Scratch = nil
+	case r.Scratch != nil:
+		r.Scratch = &report.Scratch{Path: r.Scratch.Path, Kept: !removable || r.Cleanup.Verdict != report.Clean}
+	}
+	if r.EndedAt = time.Now(); r.Boot != nil {
+		r.Boot = &report.Boot{ID: r.Boot.ID, StartedSeconds: r.Boot.StartedSeconds, EndedSeconds: live.SinceBoot()}
+	}
+	d.Names.RenameReport(r)
+}
+
+// noteUndelivered keeps a run whose output died with its controller from passing for a success.
+func noteUndelivered(r *report.Report) {
+	const cause = "the controller was lost before it had passed on all of the output"
+	if r.Error == nil && r.ExitCode != nil && *r.ExitCode == 0 {
+		r.Error = fault.New(report.CodeStreamFailed, fault.None, cause, "")
+	} else {
+		r.Warnings = append(r.Warnings, cause)
+	}
+}
+
+func (d *Destination) writeProvisional(r *report.Report) error {
+	if d.File != nil {
+		d.File.writeProvisional(r)
+	}
+	// Without a marker in the history, its readers would take the report for final.
+	if d.History == nil || !layout.Unfinished(d.History.Dir, r.ID) {
+		return nil
+	}
+	return history.SaveProvisional(*d.History, r)
+}
+
+// writeFile reports whether the file, if there is one, has the report.
+func (d *Destination) writeFile(r *report.Report, deadline time.Time) bool {
+	if d.File == nil {
+		return true
+	}
+	err := d.File.write(r, deadline)
+	if err != nil {
+		r.Warnings = append(r.Warnings, err.Error())
+	}
+	return err == nil || errors.Is(err, jsonout.ErrShortened)
+}
+
+func (d *Destination) save(r *report.Report) error {
+	if d.History == nil {
+		return nil
+	}
+	return history.Save(*d.History, r)
+}
+
+func (d *Destination) removeScratch(r *report.Report, deadline time.Time) (removed bool) {
+	err := scratch.RemoveBy(deadline, d.Scratch)
+	if err != nil {
+		r.Warnings = append(r.Warnings, fmt.Sprintf("cannot %v", err))
+	}
+	return err == nil
+}
