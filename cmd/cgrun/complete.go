@@ -11,7 +11,6 @@ import (
 	"github.com/cgrun/cgrun/internal/config"
 	"github.com/cgrun/cgrun/internal/config/profile"
 	"github.com/cgrun/cgrun/internal/inventory"
-	"github.com/cgrun/cgrun/internal/state/runid"
 	"github.com/cgrun/cgrun/internal/text"
 	"github.com/cgrun/cgrun/pkg/report"
 )
@@ -66,21 +65,20 @@ func completeValues(cmd *cobra.Command) {
 	})
 }
 
-// completeRuns offers ids. The operations that take several act only on runs
-// that have not finished.
+// completeRuns offers ids and unit names. The operations that take several act
+// only on runs that have not finished.
 func completeRuns(several bool) cobra.CompletionFunc {
 	return func(_ *cobra.Command, named []string, typed string) ([]cobra.Completion, cobra.ShellCompDirective) {
 		if len(named) > 0 && !several {
 			return nil, cobra.ShellCompDirectiveNoFileComp
 		}
-		runs, _ := inventory.Inventory{History: report.DefaultHistory()}.List(inventory.Include{Finished: !several})
-		var ids []cobra.Completion
-		for _, r := range runs {
-			if strings.HasPrefix(r.ID, typed) && runid.Check(r.ID) == nil && !slices.Contains(named, r.ID) {
-				ids = append(ids, cobra.CompletionWithDesc(r.ID, fit(string(r.State)+": "+commandOf(r), 60)))
+		var names []cobra.Completion
+		for _, n := range (inventory.Inventory{History: report.DefaultHistory()}).Names(typed, !several) {
+			if !slices.Contains(named, n.Name) {
+				names = append(names, cobra.CompletionWithDesc(n.Name, fit(string(n.State)+": "+commandOf(n.Run), 60)))
 			}
 		}
-		return ids, cobra.ShellCompDirectiveNoFileComp
+		return names, cobra.ShellCompDirectiveNoFileComp
 	}
 }
 

@@ -2,14 +2,19 @@ package main
 
 import (
 	"cmp"
+	"context"
+	"errors"
+	"fmt"
 	"io"
 	"os"
 	"strings"
 	"unicode/utf8"
 
 	"github.com/spf13/cobra"
+	"golang.org/x/sys/unix"
 	"golang.org/x/term"
 
+	"github.com/cgrun/cgrun/internal/inventory"
 	"github.com/cgrun/cgrun/internal/text"
 )
 
@@ -28,15 +33,49 @@ the exact bytes.`,
 			if err != nil {
 				return err
 			}
-			if !term.IsTerminal(int(os.Stdout.Fd())) {
-				return r.Log(cmd.Context(), os.Stdout, follow)
+			switch err := printLog(cmd.Context(), r, follow); {
+			case errors.Is(err, inventory.ErrNoLog):
+				return fmt.Errorf("%w; only a run started with --detach keeps one", err)
+			case errors.Is(err, context.Canceled):
+				return exitStatus(128 + int(unix.SIGPIPE))
+			default:
+				return err
 			}
-			safe := &escaper{to: os.Stdout}
-			return cmp.Or(r.Log(cmd.Context(), safe, follow), safe.Close())
 		},
 	})
 	cmd.Flags().BoolVarP(&follow, "follow", "f", false, "go on printing until the run ends")
 	return cmd
+}
+
+// printLog returns context.Canceled if the reader of stdout leaves while there is
+// nothing to print. Otherwise the next write finds that out, by SIGPIPE.
+func printLog(ctx context.Context, r inventory.Run, follow bool) error {
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	if follow {
+		go func() {
+			if awaitHangUp(unix.Stdout) == nil {
+				cancel()
+			}
+		}()
+	}
+	if !term.IsTerminal(unix.Stdout) {
+		return r.Log(ctx, os.Stdout, follow)
+	}
+	safe := &escaper{to: os.Stdout}
+	return cmp.Or(r.Log(ctx, safe, follow), safe.Close())
+}
+
+// awaitHangUp returns when the other end of a pipe, a socket or a terminal is
+// closed. For a file it never returns.
+func awaitHangUp(fd int) error {
+	// poll reports errors and hang-ups even when it is asked for no event.
+	for watched := []unix.PollFd{{Fd: int32(fd)}}; watched[0].Revents == 0; {
+		if _, err := unix.Poll(watched, -1); err != nil && !errors.Is(err, unix.EINTR) {
+			return err
+		}
+	}
+	return nil
 }
 
 // escaper passes on lines and tabs, and escapes all else that a terminal would

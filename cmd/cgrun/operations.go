@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"os"
 	"strings"
-	"sync"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -48,7 +47,7 @@ func printLines(lines ...string) error {
 func naming(several bool, cmd *cobra.Command) *cobra.Command {
 	cmd.Args = func(cmd *cobra.Command, names []string) error {
 		if len(names) == 0 {
-			return fmt.Errorf(`%s needs a run: an id, the start of one, or a unit; see "cgrun list"`, cmd.Name())
+			return fmt.Errorf(`%s needs a run: an id, a unit name, or the start of an id; see "cgrun list"`, cmd.Name())
 		}
 		if len(names) > 1 && !several {
 			return fmt.Errorf("%s takes one run, but got %d", cmd.Name(), len(names))
@@ -62,23 +61,7 @@ func naming(several bool, cmd *cobra.Command) *cobra.Command {
 // forEachRun acts on all the named runs at once, so that their waits overlap.
 // One failure does not spare the others; each gets a line, and the status 125.
 func forEachRun(names []string, act func(i int, r inventory.Run) error) error {
-	const atOnce = 64
-	runs, failures := hostInventory("").FindAll(names)
-	var acting sync.WaitGroup
-	slots := make(chan struct{}, atOnce)
-	type identity struct{ id, cgroup string }
-	seen := map[identity]bool{}
-	for i, r := range runs {
-		if key := (identity{r.ID, r.Cgroup}); failures[i] == nil && !seen[key] {
-			seen[key] = true
-			slots <- struct{}{}
-			acting.Go(func() {
-				failures[i] = act(i, r)
-				<-slots
-			})
-		}
-	}
-	acting.Wait()
+	failures := hostInventory("").ForEach(names, act)
 	if errors.Join(failures...) == nil {
 		return nil
 	}
@@ -99,6 +82,9 @@ type durationFlag struct {
 func (f *durationFlag) Set(s string) (err error) {
 	f.value, err = units.ParseDuration(s)
 	f.given = true
+	if warning := units.DurationWarning(s); warning != "" {
+		complain("warning: " + warning)
+	}
 	return err
 }
 

@@ -3,7 +3,9 @@ package main
 import (
 	"cmp"
 	"errors"
+	"fmt"
 	"os"
+	"strings"
 
 	"github.com/spf13/cobra"
 
@@ -20,6 +22,10 @@ func newWaitCommand() *cobra.Command {
 			r, err := hostInventory("").Find(names[0])
 			if err != nil {
 				return err
+			}
+			if r.State == inventory.Finished && !strings.HasPrefix(r.ID, names[0]) && !r.EndedAt.IsZero() {
+				// A later run of that name may have kept no record.
+				complain(fmt.Sprintf("the last recorded run of %s is %s, which ended at %s", names[0], r.ID, moment(r.EndedAt)))
 			}
 			record, err := r.Wait(cmd.Context())
 			if errors.Is(err, inventory.ErrAbandoned) {

@@ -9,9 +9,8 @@ import (
 	"time"
 
 	"github.com/cgrun/cgrun/internal/config/units"
+	"github.com/cgrun/cgrun/internal/run/record"
 	"github.com/cgrun/cgrun/internal/run/teardown"
-	"github.com/cgrun/cgrun/internal/state/history"
-	"github.com/cgrun/cgrun/internal/state/journal"
 	"github.com/cgrun/cgrun/internal/state/live"
 	"github.com/cgrun/cgrun/pkg/report"
 	"github.com/cgrun/cgrun/pkg/scope"
@@ -78,25 +77,28 @@ func (r Run) recordAbandoned(e *Evidence, usage report.Usage) error {
 	}
 	lost := report.Layer{State: report.Unknown, Error: "the supervisor was lost"}
 	usage.WallSeconds = new(r.Age().Seconds())
-	record := &report.Report{
-		Schema: report.Schema, ID: r.ID, Command: r.Command, Origin: r.Origin,
-		Outcome: report.SupervisorLost, EndedAt: time.Now(), Limits: r.note.Limits, Usage: usage, Sandbox: r.note.Sandbox,
+	rebuilt := &report.Report{
+		Schema: report.Schema, ID: r.ID, Command: r.Command, Origin: r.Origin, Unit: r.note.Unit, Boot: r.note.Boot,
+		Outcome: report.SupervisorLost, Limits: r.note.Limits, Usage: usage, Sandbox: r.note.Sandbox,
 		Cleanup: &report.Cleanup{
-			Verdict: report.Unclean, Groups: []report.Group{}, Reaper: lost, Cgroup: e.Cgroup,
+			Groups: []report.Group{}, Reaper: lost, Cgroup: e.Cgroup,
 			Killed: append([]report.Process{}, e.Killed...), KilledTotal: e.KilledTotal,
 			Survivors: append([]report.Process{}, e.Survivors...), SurvivorsTotal: e.SurvivorsTotal,
 			Errors: []string{"the run was abandoned, and later stopped from outside"},
 		},
 	}
 	for _, leader := range r.leaders() {
-		record.Cleanup.Groups = append(record.Cleanup.Groups, report.Group{PID: leader, Layer: lost})
+		rebuilt.Cleanup.Groups = append(rebuilt.Cleanup.Groups, report.Group{PID: leader, Layer: lost})
 	}
 	if r.note.Scratch != "" {
-		record.Scratch = &report.Scratch{Path: r.note.Scratch, Kept: true}
+		rebuilt.Scratch = &report.Scratch{Path: r.note.Scratch}
 	}
-	journal.Send(record)
-	if r.history.Dir == "" {
-		return nil
+	// The note is its owner's text, so the destination names no directory to remove.
+	destination := record.Destination{Logged: r.Detached}
+	if r.history.Dir != "" {
+		destination.History = &r.history
 	}
-	return asUser(r.UID, func() error { return history.Save(r.history, record) })
+	return asUser(r.UID, func() error {
+		return destination.Store(record.Observations{Report: rebuilt}, time.Now().Add(record.UnattendedTime))
+	})
 }

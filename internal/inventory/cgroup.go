@@ -20,10 +20,14 @@ const settleWait = 2 * time.Second
 
 // open returns the cgroup that r was read from, never a later one of the same name.
 func (r Run) open() (*scope.Cgroup, error) {
-	if r.dir == "" && r.State == Running {
-		return nil, fmt.Errorf("%s has no cgroup to act on", r.ID)
-	}
-	if r.gone() {
+	switch {
+	case r.State == starting:
+		return nil, fmt.Errorf("%s is still starting; try again", r.ID)
+	case r.dir == "" && r.State == Running:
+		return nil, fmt.Errorf("%s has no cgroup to act on; to stop it, send TERM to the process that started it", r.ID)
+	case r.markerDir != "" && r.launched() && r.Backend == "":
+		return nil, fmt.Errorf("%s has no cgroup to act on, and left no record, so its command may still run", r.ID)
+	case r.gone():
 		return nil, r.ended()
 	}
 	c, err := scope.Open(r.dir)

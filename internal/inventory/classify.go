@@ -184,7 +184,7 @@ func isControllerScope(c *scope.Cgroup, unit string) bool {
 }
 
 func isControllerUnit(unit string) bool {
-	id, _, ok := idIn(unit)
+	id, _, ok := runid.In(unit)
 	return ok && unit == live.ControllerUnit(id)
 }
 

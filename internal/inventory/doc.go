@@ -22,8 +22,8 @@
 //
 // # Limits
 //
-// A run is found by its scope, so one whose cgroup layer was waived is not seen
-// until it has a record. Cgroups more than 64 levels deep are not searched.
+// A run whose cgroup layer was waived is found by its marker. It can be waited for,
+// but not signalled. Cgroups more than 64 levels deep are not searched.
 // Root finds other users' records through /etc/passwd, in
 // ~/.local/state/cgrun/history.
 //

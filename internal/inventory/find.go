@@ -1,19 +1,22 @@
 package inventory
 
 import (
-	"errors"
-	"fmt"
+	"context"
 	"os"
 	"slices"
 	"strings"
+	"sync"
+	"time"
 
-	"github.com/cgrun/cgrun/internal/state/runlog"
+	"github.com/cgrun/cgrun/internal/state/live"
+	"github.com/cgrun/cgrun/internal/state/runid"
 )
 
-// Find returns the one run that name means: an id or the start of one, a unit
-// with or without ".scope", or a cgroup's path. A foreign scope needs its
-// whole name. A unit's name means the scope that has it now, or else the last
-// run that did. Among records with one id, the caller's own is meant.
+// launchWait is how long Find waits for a run that is starting.
+const launchWait = 10 * time.Second
+
+// Find returns the one run that name means, by the rules of the type grammar. If
+// that run is starting, Find first waits until it is launched or refused.
 func (inv Inventory) Find(name string) (Run, error) {
 	runs, failures := inv.FindAll([]string{name})
 	return runs[0], failures[0]
@@ -22,115 +25,97 @@ func (inv Inventory) Find(name string) (Run, error) {
 // FindAll is Find for each name, with one search of the cgroups for them all.
 func (inv Inventory) FindAll(names []string) ([]Run, []error) {
 	runs, failures := make([]Run, len(names)), make([]error, len(names))
-	found, err := inv.findScopes(true)
-	for i, name := range names {
-		if failures[i] = err; err == nil {
-			runs[i], failures[i] = inv.find(name, found)
+	ctx, cancel := context.WithTimeout(context.Background(), launchWait)
+	defer cancel()
+	poll(ctx, func() bool {
+		f, err := inv.newFinder()
+		for i, name := range names {
+			// A name keeps the run that it meant when it was first looked up.
+			if runs[i].State == starting || runs[i].State == "" && failures[i] == nil {
+				if failures[i] = err; err == nil {
+					runs[i], failures[i] = f.find(name)
+				}
+			}
 		}
-	}
+		return !slices.ContainsFunc(runs, func(r Run) bool { return r.State == starting })
+	})
+	addDisplayFields(runs)
 	return runs, failures
 }
 
-func (inv Inventory) find(name string, found findings) (Run, error) {
-	if name == "" {
-		return Run{}, errors.New("the run's name is empty")
-	}
-	byUnit := func(r Run) bool { return r.Unit == name || r.Unit == name+scopeSuffix || r.Cgroup == name }
-	byID := func(r Run) bool { return r.ID == name }
-	byPrefix := func(r Run) bool { return !r.Foreign && strings.HasPrefix(r.ID, name) }
+// A finder is one look at the host's runs.
+type finder struct {
+	Inventory
+	grammar
+	// present are the scopes, and the runs that have a marker and no scope.
+	present []Run
+	// all adds the records and the failed units, which take longer to read.
+	all func() []Run
+}
 
-	// Any user can copy an id. A copy never answers for the caller's own run.
-	own := func(r Run) bool { return r.UID == os.Geteuid() }
+// newFinder reads the markers, the scopes and the records in that order. A run
+// stores its record before it removes its marker, so none can slip between them.
+func (inv Inventory) newFinder() (*finder, error) {
+	marked := inv.marked()
+	found, err := inv.findScopes(true)
+	f := &finder{Inventory: inv, grammar: grammar{caller: os.Geteuid(), boot: live.BootID()}}
+	f.present = append(found.runs, absent(marked, found.runs, idOf)...)
+	f.all = sync.OnceValue(func() []Run {
+		return append(withRecords(f.present, inv.finished("")), inv.failedScopes()...)
+	})
+	return f, err
+}
 
-	// The cheaper and more exact sources come first.
+func (f *finder) find(name string) (Run, error) {
+	// Most names mean a run of the caller's that no other record could outrank.
 	var recorded []Run
-	for _, candidates := range []func() []Run{
-		func() []Run {
-			live := matching(found.runs, func(r Run) bool { return byID(r) || byUnit(r) })
-			if len(live) > 0 && !slices.ContainsFunc(live, own) && inv.History != nil {
-				return append(live, matching(inv.finishedOf(os.Geteuid(), *inv.History, name), byID)...)
-			}
-			return live
-		},
-		func() []Run { recorded = inv.finished(name); return matching(matching(recorded, byID), own) },
-		func() []Run { return matching(recorded, byID) },
-		func() []Run { return inv.logged(name) },
-		func() []Run { return matching(inv.failedScopes(), byUnit) },
-		func() []Run {
-			return append(matching(found.runs, byPrefix), absent(recorded, found.runs, func(r Run) string { return r.ID })...)
-		},
-		func() []Run { return latest(matching(inv.finished(""), byUnit)) },
-	} {
-		if runs := candidates(); len(runs) == 1 {
-			addDisplayFields(runs)
-			return runs[0], nil
-		} else if len(runs) > 1 {
-			return Run{}, ambiguous(name, runs)
+	if f.History != nil && runid.Check(name) == nil {
+		recorded = f.finishedOf(f.caller, *f.History, name)
+	}
+	if found := f.exact(name, withRecords(f.present, recorded)); len(found) == 1 && found[0].UID == f.caller {
+		if r := found[0]; r.hasID(name) || r.dir != "" || r.State == starting {
+			return r, nil
 		}
 	}
-	return Run{}, fmt.Errorf(`no run matches %q; see "cgrun list --all --foreign"`, name)
+	return f.resolve(name, append(absent(f.logged(name), f.all(), idOf), f.all()...))
 }
 
-// logged finds a detached run that has a log, but neither scope nor record: it
-// is between the two, or it runs without the cgroup layer.
-func (inv Inventory) logged(id string) (runs []Run) {
-	for uid, h := range inv.histories() {
-		r := Run{ID: id, State: Finished, Detached: true, history: h}
-		r.UID = uid
-		if log, err := r.openLog(); err == nil {
-			if log.Active() {
-				r.State = Running
-			}
-			_ = log.Close()
-			runs = append(runs, r)
-		}
+// Named is a name that Find accepts, and the run that it means.
+type Named struct {
+	Name string
+	Run
+}
+
+// Names returns the ids and the chosen unit names that start with prefix, for a
+// shell to complete. It leaves out foreign scopes, and finished runs unless asked.
+func (inv Inventory) Names(prefix string, finished bool) (names []Named) {
+	f, err := inv.newFinder()
+	if err != nil {
+		return nil
 	}
-	return runs
-}
-
-func (r Run) openLog() (log *runlog.Reader, err error) {
-	err = asUser(r.UID, func() error {
-		log, err = runlog.Open(r.history, r.ID)
-		return err
-	})
-	return log, err
-}
-
-func matching(runs []Run, match func(Run) bool) (matches []Run) {
+	runs := withRecords(f.present, inv.finished(""))
+	seen := map[string]bool{}
 	for _, r := range runs {
-		if match(r) {
-			matches = append(matches, r)
+		if r.Foreign || r.State == Finished && !finished {
+			continue
+		}
+		var candidates []string
+		if runid.Check(r.ID) == nil {
+			candidates = append(candidates, r.ID)
+		}
+		if _, byDefault := idOfUnit(r.Unit); !byDefault && r.Unit != "" && unitNamed(r.Unit) == r.Unit {
+			candidates = append(candidates, strings.TrimSuffix(r.Unit, scopeSuffix))
+		}
+		for _, name := range candidates {
+			if seen[name] || !strings.HasPrefix(name, prefix) {
+				continue
+			}
+			seen[name] = true
+			if meant := f.exact(name, runs); len(meant) == 1 && (finished || meant[0].State != Finished) {
+				names = append(names, Named{name, meant[0]})
+			}
 		}
 	}
-	return matches
-}
-
-// latest keeps each user's last run.
-func latest(runs []Run) []Run {
-	slices.SortFunc(runs, func(a, b Run) int { return b.StartedAt.Compare(a.StartedAt) })
-	seen := map[int]bool{}
-	return slices.DeleteFunc(runs, func(r Run) bool {
-		earlier := seen[r.UID]
-		seen[r.UID] = true
-		return earlier
-	})
-}
-
-func ambiguous(name string, runs []Run) error {
-	const most = 5
-	users := userNames{}
-	var choices []string
-	for _, r := range runs[:min(len(runs), most)] {
-		// The id does not tell apart runs that share it.
-		which := r.ID
-		if r.ID == name && r.Cgroup != "" || r.Foreign && r.Cgroup != "" {
-			which = r.Cgroup
-		}
-		choices = append(choices, fmt.Sprintf("%s (%s, %s)", which, users.name(r.UID), r.State))
-	}
-	slices.Sort(choices)
-	if len(runs) > most {
-		choices = append(choices, "…")
-	}
-	return fmt.Errorf("%q matches %d runs: %s", name, len(runs), strings.Join(choices, ", "))
+	slices.SortFunc(names, func(a, b Named) int { return strings.Compare(a.Name, b.Name) })
+	return names
 }

@@ -49,13 +49,22 @@ type Process struct {
 // Inspect reads the run afresh.
 func (r Run) Inspect() (*Details, error) {
 	d := &Details{Run: r}
-	if r.State == Failed || r.dir == "" && r.State == Running {
+	if r.State == Failed {
+		return d, nil
+	}
+	if r.markerDir != "" || r.dir == "" && r.State == Running {
+		// Without a scope there is nothing to measure.
+		d.Limits, d.Deadline, d.Sandbox, d.Scratch = r.note.Limits, r.note.Deadline, r.note.Sandbox, r.note.Scratch
 		return d, nil
 	}
 	c, err := r.open()
 	if errors.Is(err, ErrEnded) {
 		if d.Report, _ = r.record(); d.Report != nil {
 			d.State = Finished
+			return d, nil
+		}
+		if r.unfinished() {
+			d.State = Stopping
 			return d, nil
 		}
 	}

@@ -31,13 +31,14 @@ func States() []State { return []State{Running, Stopping, Frozen, Abandoned, Fin
 // The states of cgrun's own runs.
 const (
 	Running State = "running"
-	// Stopping means that the teardown has begun.
+	// Stopping means that the teardown has begun, and the final report is not stored yet.
 	Stopping State = "stopping"
 	Frozen   State = "frozen"
 	// Abandoned means that the scope is there, and neither its supervisor nor
 	// its controller is.
 	Abandoned State = "abandoned"
-	// Finished means that only the record is left.
+	// Finished means that only the record is left. If the run could store none, it
+	// has no Outcome.
 	Finished State = "finished"
 )
 
@@ -90,6 +91,8 @@ type Run struct {
 	note live.Note
 	// history is where its record is, or will be.
 	history report.History
+	// markerDir is set for a run that was found by its marker.
+	markerDir string
 }
 
 // Include adds to what List returns.
@@ -106,16 +109,17 @@ var ErrEnded = errors.New("the run has ended")
 // List returns the runs, oldest first. One that starts or ends meanwhile may
 // be left out.
 func (inv Inventory) List(include Include) ([]Run, error) {
+	marked := matching(inv.marked(), func(r Run) bool { return r.State != starting && (r.State != Finished || include.Finished) })
 	found, err := inv.findScopes(include.Foreign)
 	if err != nil {
 		return nil, err
 	}
-	runs := found.runs
+	runs := append(found.runs, absent(marked, found.runs, idOf)...)
 	if include.Foreign {
 		runs = append(runs, absent(inv.failedScopes(), runs, func(r Run) string { return r.Unit })...)
 	}
 	if include.Finished {
-		runs = append(runs, absent(inv.finished(""), runs, func(r Run) string { return r.ID })...)
+		runs = withRecords(runs, inv.finished(""))
 	}
 	addDisplayFields(runs)
 	slices.SortFunc(runs, func(a, b Run) int {

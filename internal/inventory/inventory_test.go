@@ -17,6 +17,7 @@ import (
 	"github.com/cgrun/cgrun/internal/state/history"
 	"github.com/cgrun/cgrun/internal/state/live"
 	"github.com/cgrun/cgrun/internal/state/runlog"
+	"github.com/cgrun/cgrun/internal/state/scratch"
 	"github.com/cgrun/cgrun/internal/testhost"
 	"github.com/cgrun/cgrun/pkg/report"
 	"github.com/cgrun/cgrun/pkg/scope"
@@ -184,11 +185,11 @@ func FuzzNames(f *testing.F) {
 	for _, seed := range []string{"cgrun-k3v9x2m7.scope", "cgrun-k3v9x2m7-0a1b2c3d", "cgrun-k3v9-2m7.scope", "cgrun-20260101-backup", "cgrun-"} {
 		f.Add(seed)
 	}
-	unit, scratch := regexp.MustCompile(`^cgrun-[a-z0-9]{8}\.scope$`), regexp.MustCompile(`^cgrun-[a-z0-9]{8}-[a-z0-9]{8}$`)
+	unit, directory := regexp.MustCompile(`^cgrun-[a-z0-9]{8}\.scope$`), regexp.MustCompile(`^cgrun-[a-z0-9]{8}-[a-z0-9]{8}$`)
 	f.Fuzz(func(t *testing.T, name string) {
 		_, isUnit := idOfUnit(name)
-		_, isScratch := idOfScratch(name)
-		if isUnit != unit.MatchString(name) || isScratch != scratch.MatchString(name) {
+		_, isScratch := scratch.IDOf(name)
+		if isUnit != unit.MatchString(name) || isScratch != directory.MatchString(name) {
 			t.Errorf("%q: a unit %v, scratch %v", name, isUnit, isScratch)
 		}
 	})

@@ -178,7 +178,9 @@ func (o *ownProcesses) awaitController(ctx context.Context, e *Evidence) {
 	}
 }
 
-func (o *ownProcesses) controllerBusy() bool { return o.lock != nil && o.lock.Held() }
+func (o *ownProcesses) controllerBusy() bool {
+	return o.lock != nil && o.lock.Held() || o.run.unfinished()
+}
 
 func isSuspended(pid int) bool {
 	stat, err := proc.ReadStat(pid)

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"os"
 	"path/filepath"
-	"strings"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -25,7 +24,8 @@ func (g *collection) pruneFiles(runs []Run) {
 		return
 	}
 	before := cmp.Or(g.Before, time.Now().Add(-keptFor))
-	// spared holds the ids whose scratch is in use, or has a record to go by.
+	// spared holds the ids whose scratch is in use, or is named in a record. Such a
+	// directory is not judged by its own age.
 	spared := map[string]bool{}
 	for _, r := range runs {
 		spared[r.ID] = spared[r.ID] || !r.gone()
@@ -38,7 +38,7 @@ func (g *collection) pruneFiles(runs []Run) {
 				return
 			}
 			spared[record.ID] = true
-			if record.EndedAt.Before(before) && filepath.IsAbs(s.Path) && strings.HasPrefix(filepath.Base(s.Path), "cgrun-"+record.ID+"-") {
+			if record.EndedAt.Before(before) && scratch.IsOf(s.Path, record.ID) {
 				kept = append(kept, s.Path)
 			}
 		})
@@ -74,7 +74,7 @@ func (g *collection) pruneUnrecordedScratch(spared map[string]bool, before time.
 		path := filepath.Join(os.TempDir(), entry.Name())
 		var stat unix.Stat_t
 		// Only its name and its mode tell it from somebody's own directory.
-		id, ok := idOfScratch(entry.Name())
+		id, ok := scratch.IDOf(entry.Name())
 		if !ok || spared[id] || unix.Lstat(path, &stat) != nil || stat.Mode&0o077 != 0 {
 			continue
 		}

@@ -47,8 +47,8 @@ func homes() (map[int]string, error) {
 }
 
 // asUser runs work with uid's permissions, so that no path or link of that
-// user's choosing leads root anywhere the user could not go. Work must start no
-// goroutine: the kernel keeps credentials by thread, and only one changes.
+// user's choosing leads root anywhere the user could not go. The kernel keeps
+// credentials by thread, so a goroutine that work starts has root's permissions.
 func asUser(uid int, work func() error) error {
 	if os.Geteuid() != 0 || uid == 0 {
 		return work()

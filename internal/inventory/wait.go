@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"io/fs"
 	"time"
 
@@ -18,7 +17,12 @@ const recordWait = 5 * time.Second
 // ErrAbandoned is wrapped by Wait for a run whose end nobody saw or will see.
 var ErrAbandoned = errors.New("the run was abandoned")
 
-// Wait returns the run's report once the run has ended.
+// errUnfinished is wrapped by awaitRecord if the run's controller lives, but is
+// suspended or is waiting for the reader of its output.
+var errUnfinished = errors.New("its controller has not finished the report")
+
+// Wait returns the run's final report. It waits for as long as the run lasts, and
+// then for as long as its controller may still change how it ended.
 func (r Run) Wait(ctx context.Context) (*report.Report, error) {
 	if r.Foreign || r.State == Failed {
 		return nil, fmt.Errorf("%s is not a run of cgrun's, so nobody records how it ends", r.Unit)
@@ -27,6 +31,13 @@ func (r Run) Wait(ctx context.Context) (*report.Report, error) {
 		if err := r.awaitSupervisor(ctx); err != nil {
 			return nil, err
 		}
+	}
+	marked, err := r.awaitMarker(ctx)
+	if err != nil {
+		return nil, err
+	}
+	if !marked && r.dir == "" {
+		r.awaitLog(ctx)
 	}
 	record, err := r.awaitRecord(ctx)
 	switch {
@@ -39,7 +50,7 @@ func (r Run) Wait(ctx context.Context) (*report.Report, error) {
 	case r.Detached && r.history.Dir != "":
 		return nil, fmt.Errorf("%s is over, with no status: %w, or its record could not be written in %s", r.ID, ErrAbandoned, r.history.Dir)
 	}
-	return nil, fmt.Errorf("%s ended and left no record of its status; its history is off or cannot be written", r.ID)
+	return nil, fmt.Errorf("%s ended and left no record of its status; its history is off or cannot be written, or cgrun was killed", r.ID)
 }
 
 func (r Run) awaitSupervisor(ctx context.Context) error {
@@ -62,56 +73,52 @@ func (r Run) awaitSupervisor(ctx context.Context) error {
 	return supervisor.WaitEmpty(ctx)
 }
 
-// awaitRecord reads the record of a run whose supervisor has gone. The
-// controller writes it a moment later.
+// awaitMarker waits until nobody holds r's marker, and reports whether r has one.
+func (r Run) awaitMarker(ctx context.Context) (marked bool, err error) {
+	marker := r.openMarker()
+	if marker == nil {
+		return false, nil
+	}
+	defer marker.Close()
+	return true, live.AwaitRelease(ctx, marker)
+}
+
+// awaitLog waits until a detached run's controller has closed its log, which is
+// the last thing that it does. It reports whether r has a log.
+func (r Run) awaitLog(ctx context.Context) (logged bool) {
+	log, err := r.openLog()
+	if err != nil {
+		return false
+	}
+	defer log.Close()
+	poll(ctx, func() bool { return !log.Active() })
+	return true
+}
+
+// awaitRecord reads the final record of a run whose supervisor has gone, and gives
+// the controller a moment to write it. The error wraps errUnfinished if one may
+// still come, and fs.ErrNotExist if none will.
 func (r Run) awaitRecord(ctx context.Context) (record *report.Report, err error) {
-	if log, err := r.openLog(); err == nil {
-		// A detached controller holds its log to the last.
-		defer log.Close()
-		waiting := ctx
-		if r.dir != "" {
-			var cancel context.CancelFunc
-			waiting, cancel = context.WithTimeout(ctx, 2*killWait)
-			defer cancel()
-		}
-		poll(waiting, func() bool { return !log.Active() })
-		return r.record()
-	}
-	if !r.supervised() || r.history.Dir == "" {
-		return r.record()
-	}
-	ctx, cancel := context.WithTimeout(ctx, recordWait)
+	soon, cancel := context.WithTimeout(ctx, recordWait)
 	defer cancel()
-	poll(ctx, func() bool {
+	marked, err := r.awaitMarker(soon)
+	if err != nil {
+		// A controller that is still removing scratch has stored its record.
+		if record, err = r.record(); errors.Is(err, fs.ErrNotExist) && r.unfinished() {
+			return nil, fmt.Errorf("%s: %w", r.ID, errUnfinished)
+		}
+		return record, err
+	}
+	// A detached controller goes on to remove its own scope.
+	leaving, cancel := context.WithTimeout(ctx, 2*killWait)
+	defer cancel()
+	if logged := r.awaitLog(leaving); logged || marked || !r.supervised() || r.history.Dir == "" {
+		return r.record()
+	}
+	// The run has removed its marker, or an older release started it without one.
+	poll(soon, func() bool {
 		record, err = r.record()
 		return !errors.Is(err, fs.ErrNotExist)
 	})
 	return record, err
-}
-
-// Log copies the output of a detached run to w, with a line wherever it was
-// cut. With follow, it goes on until the run has ended.
-func (r Run) Log(ctx context.Context, w io.Writer, follow bool) error {
-	log, err := r.openLog()
-	if errors.Is(err, fs.ErrNotExist) {
-		return fmt.Errorf("%s has no log; only a run started with --detach keeps one", r.ID)
-	}
-	if err != nil {
-		return err
-	}
-	defer log.Close()
-	// The segments are opened as they are reached, so all of it is the user's
-	// doing. The writes need no permission.
-	return asUser(r.UID, func() error {
-		for {
-			// Whatever was written before the log went quiet is then copied.
-			last := !follow || !log.Active()
-			if err := log.CopyTo(w); err != nil || last {
-				return err
-			}
-			if !poll(ctx, func() bool { return log.Behind() || !log.Active() }) {
-				return ctx.Err()
-			}
-		}
-	})
 }

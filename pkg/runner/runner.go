@@ -28,7 +28,6 @@ func Init() {
 		supervisor.Main()
 	}
 	if reexec.Is(standby.Role) {
-		reexec.ExitUnlessOwnCaller(3, 4)
 		standby.Main()
 	}
 	sandbox.Init()

@@ -24,6 +24,7 @@ const exitTime = 5 * time.Second
 
 // Main is the whole life of a standby. It does not return.
 func Main() {
+	reexec.ExitUnlessOwnCaller(lifelineFD, ordersFD)
 	for fd := lifelineFD; fd < destinationFD+destinationFDs; fd++ {
 		unix.CloseOnExec(fd)
 	}

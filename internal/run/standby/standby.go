@@ -11,7 +11,6 @@ import (
 	"context"
 	"fmt"
 	"os"
-	"slices"
 	"syscall"
 
 	"golang.org/x/sys/unix"
@@ -105,18 +104,11 @@ func (s *Standby) start(o Options) (err error) {
 	// process does. The standby then merely starts to wait for its lifeline.
 	s.pid, s.process, err = reexec.Start([]string{Role, o.ID, o.ScopeDir},
 		append([]*os.File{nil, watched, s.orders}, files...), syscall.SysProcAttr{Pdeathsig: unix.SIGCONT})
-	if err == nil && o.Dormant && !gainsPrivilege() {
+	// An exec that gains privileges, as by file capabilities, clears Pdeathsig.
+	if err == nil && o.Dormant && !reexec.GainedPrivileges() {
 		_ = s.process.Signal(unix.SIGSTOP)
 	}
 	return err
-}
-
-// gainsPrivilege reports whether this executable does when it is run, as one with
-// file capabilities does. The exec then clears its parent-death signal.
-func gainsPrivilege() bool {
-	const atSecure = 23
-	vector, err := unix.Auxv()
-	return err != nil || !slices.Contains(vector, [2]uintptr{atSecure, 0})
 }
 
 // PID is the standby's number.

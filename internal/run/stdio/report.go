@@ -70,8 +70,8 @@ func (s *Set) noteLostOutput(out *output, a *account) {
 	}
 	if out.ending.Undelivered {
 		note := a.warn
-		if a.Outcome == report.Exited && !out.ending.Abandoned {
-			note = a.fail // Neither the outcome nor the verdict says that something is amiss.
+		if (a.Outcome == report.Exited || a.Outcome == report.Stopped && a.exitedWithZero()) && !out.ending.Abandoned {
+			note = a.fail // Neither the exit status nor the verdict would say that something is amiss.
 		}
 		note(fmt.Errorf("the end of %s was not delivered: its reader did not take it in time", out))
 	}

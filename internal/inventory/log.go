@@ -1,0 +1,44 @@
+package inventory
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+)
+
+// ErrNoLog is wrapped by Log for a run that is not known to be detached.
+var ErrNoLog = errors.New("no log")
+
+// Log copies the output of a detached run to w, with a line wherever it was
+// cut. With follow, it goes on until the run has ended.
+func (r Run) Log(ctx context.Context, w io.Writer, follow bool) error {
+	log, err := r.openLog()
+	switch missing := errors.Is(err, fs.ErrNotExist); {
+	case missing && r.Detached:
+		return fmt.Errorf("%s has no log, because none could be made when it started", r.ID)
+	case missing:
+		return fmt.Errorf("%s has %w", r.ID, ErrNoLog)
+	case err != nil:
+		return err
+	}
+	defer log.Close()
+	// The log's files are opened as they are reached, so the whole loop runs with
+	// the owner's permissions. w is open already and needs none.
+	return asUser(r.UID, func() error {
+		for {
+			// The writer is looked for first, so that the last copy misses nothing.
+			last := !follow || !log.Active()
+			if err := log.CopyTo(w); err != nil {
+				return err
+			}
+			if last {
+				return log.Finish(w)
+			}
+			if !poll(ctx, func() bool { return log.Behind() || !log.Active() }) {
+				return ctx.Err()
+			}
+		}
+	})
+}
