@@ -7,8 +7,8 @@
 //
 //	fault.New(report.CodeInvalid, fault.Command, "the sandbox hides "+path, "add "+fault.ReadOnly.Is(path))
 //
-// A Go caller then reads "add Spec.Sandbox.ReadOnly=/opt", and a user of the
-// cgrun command reads "add --ro /opt".
+// A Go caller then reads "add Spec.Sandbox.ReadOnly=/opt", and a user of a
+// command that calls this field "--show" reads "add --show /opt".
 package fault
 
 import (

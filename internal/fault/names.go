@@ -10,7 +10,7 @@ import (
 	"github.com/cgrun/cgrun/pkg/report"
 )
 
-// Names says what a program's users call each field, such as "--ro" for
+// Names says what a program's users call each field, such as "--show" for
 // "Sandbox.ReadOnly". A key may also be a field with one value, such as
 // "Scope.Manager=user", if that has a name of its own. Nil renames nothing.
 type Names map[string]string
