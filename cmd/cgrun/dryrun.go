@@ -27,6 +27,7 @@ type plan struct {
 // printPlan carries out --dry-run. It refuses what a run would refuse before its launch,
 // and otherwise prints what would apply, in the form of a profile.
 func (l *launch) printPlan() error {
+	l.Spec.Scope.InService = true
 	placement, err := runner.Check(l.Spec)
 	if err != nil {
 		if fault.Explain(err).Field == string(fault.ReportFile) {

@@ -1,10 +1,8 @@
 package main
 
 import (
-	"syscall"
-
 	"github.com/cgrun/cgrun/internal/jobctl"
-	"github.com/cgrun/cgrun/pkg/report"
+	"github.com/cgrun/cgrun/internal/service"
 )
 
 // foreground runs the command and stands in for it: signals go on to it, and
@@ -15,6 +13,12 @@ func (l *launch) foreground() error {
 		return l.refuse(err)
 	}
 	l.job = job
+	// A service's sockets are meant for the command, even in a sandbox.
+	for fd, file := range l.inherited {
+		if service.IsListenFD(fd) {
+			l.Spec.Files[fd] = file
+		}
+	}
 	if _, err := job.Start(l.Spec); err == nil {
 		// A pipe's other end sees end of file when the command closes its copy.
 		for _, f := range l.inherited {
@@ -23,10 +27,8 @@ func (l *launch) foreground() error {
 	}
 	result := job.Wait()
 	err = l.finish(result)
-	// A shell stops its loop for a command that dies of INT, but not for one that
-	// exits with 130.
-	if result.Outcome == report.Signaled && result.ExitStatus() == 128+int(syscall.SIGINT) {
-		jobctl.DieOf(syscall.SIGINT)
+	if sig := job.FatalSignal(result); sig != 0 {
+		jobctl.DieOf(sig)
 	}
 	return err
 }

@@ -18,7 +18,7 @@ const endingSignals = sigaction.Set(1<<(unix.SIGINT-1) | 1<<(unix.SIGQUIT-1) | 1
 // endsJob reports whether sig asks this job to end. One that the caller ignores,
 // as nohup ignores HUP, does not.
 func endsJob(sig syscall.Signal) bool {
-	return endingSignals.Has(sig) && !sigaction.Ignored(sig)
+	return sig == syscall.SIGTERM || endingSignals.Has(sig) && !sigaction.Ignored(sig)
 }
 
 // forward passes a signal on to the command. That includes one which the caller

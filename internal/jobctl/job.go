@@ -19,6 +19,8 @@ import (
 	"time"
 
 	"github.com/cgrun/cgrun/internal/linux/sigaction"
+	"github.com/cgrun/cgrun/internal/manager"
+	"github.com/cgrun/cgrun/pkg/report"
 	"github.com/cgrun/cgrun/pkg/runner"
 )
 
@@ -38,6 +40,8 @@ type Job struct {
 	// interrupted ticks at a signal that asks the job to end, once the run is over.
 	interrupted chan struct{}
 	control     control
+	// inService says that a service manager started this very process.
+	inService bool
 
 	mu sync.Mutex
 	// process is nil until the launch has ended. Signals wait in held until then.
@@ -51,6 +55,7 @@ type Job struct {
 func Catch() (*Job, error) {
 	j := &Job{terminated: make(chan struct{}), interrupted: make(chan struct{}, 1)}
 	j.ctx, j.cancel = context.WithCancelCause(context.Background())
+	j.inService = manager.StartedThisProcess()
 	j.control.changed = make(chan struct{}, 1)
 	SurviveBrokenPipes()
 	// A stop signal that the caller ignores is to stop neither side.
@@ -83,7 +88,7 @@ func (j *Job) Interrupted() <-chan struct{} {
 // that its file system can be unmounted.
 func (j *Job) Start(spec runner.Spec) (*runner.Process, error) {
 	// This process has no other children, and as a PID 1 it must reap strangers.
-	spec.Subreaper = true
+	spec.Subreaper, spec.Scope.InService = true, true
 	p, err := runner.Start(j.ctx, spec)
 
 	j.mu.Lock()
@@ -112,13 +117,44 @@ func (j *Job) Wait() *runner.Result {
 	return result
 }
 
+// FatalSignal returns the signal that this process should die of, in order to end as
+// the command did. It returns 0 if this process should exit with a status.
+func (j *Job) FatalSignal(result *runner.Result) syscall.Signal {
+	const signalBase = 128
+	status := result.ExitStatus()
+	switch {
+	case !j.inService:
+		// A shell stops its loop for a command that dies of INT, but not for one that
+		// exits with 130.
+		if result.Outcome == report.Signaled && status == signalBase+int(syscall.SIGINT) {
+			return syscall.SIGINT
+		}
+	case status > signalBase && result.ExitCode == nil:
+		// systemd takes a death by TERM for a clean stop, but status 143 for a failure.
+		return syscall.Signal(status - signalBase)
+	case result.Outcome == report.Refused && isClosed(j.terminated):
+		// The stop reached the launch's helpers too, and so made the launch fail.
+		return syscall.SIGTERM
+	}
+	return 0
+}
+
+func isClosed(c <-chan struct{}) bool {
+	select {
+	case <-c:
+		return true
+	default:
+		return false
+	}
+}
+
 // receive is called for each signal, one at a time.
 func (j *Job) receive(event sigaction.Event) {
 	j.mu.Lock()
 	defer j.mu.Unlock()
 	switch sig := event.Signal; {
 	case sig == syscall.SIGTERM:
-		j.terminate()
+		j.terminate(event)
 	case j.control.request(event):
 	case j.over && endsJob(sig):
 		tick(j.interrupted)
@@ -129,11 +165,20 @@ func (j *Job) receive(event sigaction.Event) {
 	}
 }
 
-func (j *Job) terminate() {
-	j.cancel(errTerminated)
-	select {
-	case <-j.terminated:
+// terminate ends the run. In a service, TERM is passed on instead, since the manager
+// decides how long the command may take to stop.
+func (j *Job) terminate(event sigaction.Event) {
+	switch {
+	case !j.inService:
+		j.cancel(errTerminated)
+	case j.process != nil:
+		if !j.over {
+			forward(j.process, event)
+		}
 	default:
+		j.hold(event)
+	}
+	if !isClosed(j.terminated) {
 		close(j.terminated)
 	}
 }

@@ -45,5 +45,6 @@ func (s *Spec) timeLimits() budget.Limits {
 	return budget.Limits{
 		Timeout: limit(s.Timeout), IdleTimeout: limit(s.IdleTimeout), CPUTime: limit(s.CPUTime), OuterTimeout: limit(s.OuterTimeout),
 		ExitGrace: wait(s.ExitGrace, DefaultExitGrace), Grace: wait(s.Grace, DefaultGrace), KillWait: wait(s.KillWait, DefaultKillWait),
+		GraceChosen: s.Grace != 0,
 	}
 }

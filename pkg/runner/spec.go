@@ -84,6 +84,12 @@ type Spec struct {
 	// its package initialisers must take no lock. It gains a few idle threads,
 	// so that with a GOMAXPROCS of 1 it outlives a command that uses up a limit
 	// on processes.
+	//
+	// With Scope.InService too, a program that is a service's own process lets the
+	// main command take its place. The command gets the service's socket variables
+	// and watchdog, and its notifications are relayed. Signal and SignalLeader then
+	// reach only the leader, unless the manager has sent it the same signal. TERM
+	// stops the run when the leader has ended, or after Grace if that is set.
 	Subreaper bool
 	// Sampler, if set, reports usage while the run lasts.
 	Sampler *Sampler

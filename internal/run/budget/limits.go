@@ -23,6 +23,9 @@ type Limits struct {
 	Timeout, IdleTimeout, CPUTime, OuterTimeout time.Duration
 	// A wait of zero is none.
 	ExitGrace, Grace, KillWait time.Duration
+	// GraceChosen says that Grace is the caller's choice, not the default. Only then does
+	// it bound the stop of a service, which is otherwise the manager's to bound.
+	GraceChosen bool
 }
 
 // StopTime is the longest that it takes from the stop signal to the evidence.

@@ -29,6 +29,7 @@ type controller struct {
 	recorder *recorder
 	tree     *ownedTree
 	job      *job
+	service  *serviceSide
 
 	// These are nil until the launch makes them, and stay so if the run needs none.
 	supervisor *supervisorConn
@@ -43,7 +44,7 @@ func newController(spec *Spec) *controller {
 	tree := newOwnedTree(spec.AllowNoGroups)
 	return &controller{
 		spec: spec, deadline: deadline, stop: budget.NewStop(deadline),
-		recorder: newRecorder(spec), tree: tree, job: newJob(tree),
+		recorder: newRecorder(spec), tree: tree, job: newJob(tree), service: newServiceSide(spec),
 	}
 }
 
@@ -91,6 +92,7 @@ func (c *controller) release() {
 	c.sandbox.handedOver()
 	c.streams.Start(c.tree.payload())
 	c.job.start(c.streams)
+	c.service.start(c.spec, c.tree, c.supervisor)
 	c.sampling = c.spec.Sampler.start(c.tree.payload())
 }
 
@@ -231,6 +233,7 @@ func (c *controller) stopSampler() {
 
 // finish stores the report, and releases all that the run holds.
 func (c *controller) finish() {
+	c.recorder.warn(c.service.finish(c.deadline))
 	c.recorder.store(c.deadline)
 	c.close()
 }

@@ -72,13 +72,15 @@ func (c *controller) launch() (err error) {
 	if c.spec.Sandbox != nil {
 		// Planning a sandbox takes a while. It may add limits, but it does not move the scope.
 		where := c.spec.Scope
-		if placement, err := scope.Place(scope.Options{Backend: where.Backend, Manager: where.Manager, Parent: where.Parent}); err == nil {
+		if placement, err := scope.Place(scope.Options{Backend: where.Backend, Manager: where.Manager, Parent: where.Parent, InService: where.InService}); err == nil {
 			primeMigration(&priming, placement)
 		}
 	}
+	c.recorder.warn(c.service.listen(c.spec))
 	if err := c.resolve(); err != nil {
 		return err
 	}
+	c.service.adapt(c.spec, c.tree.placement)
 	if c.spec.Sandbox == nil && c.tree.placement != nil {
 		primeMigration(&priming, *c.tree.placement)
 	}

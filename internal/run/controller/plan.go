@@ -32,6 +32,7 @@ func (c *controller) newPlan(enter bool) (*protocol.Plan, protocol.Files, error)
 	for i, command := range spec.Commands {
 		plan.Commands = append(plan.Commands, planCommand(i, command, c.streams, &files))
 	}
+	c.service.addTo(plan, c.tree.placement)
 	c.sandbox.addTo(plan, &files)
 	c.tree.addTo(plan, &files, enter)
 	return plan, files, nil

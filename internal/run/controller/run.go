@@ -11,6 +11,7 @@
 //	supervisorConn  the supervisor's process and socket
 //	orphanReaper    the controller as a subreaper, if it is one
 //	sandboxSide     what of the sandbox stays outside it
+//	serviceSide     what passes between the command and a service manager
 //	job             suspending and resuming
 //
 // The streams are package stdio's, and the deadline is package budget's.
@@ -40,17 +41,18 @@ type Result struct {
 // once the run is over.
 type Run struct {
 	*job
-	stop   *budget.Stop
-	tree   *ownedTree
-	result *Result
-	done   chan struct{}
+	stop    *budget.Stop
+	tree    *ownedTree
+	service *serviceSide
+	result  *Result
+	done    chan struct{}
 }
 
 // Start returns once the command runs, or else the run is over, and reports which.
 // It takes over spec. Cancelling ctx, then or later, stops the run.
 func Start(ctx context.Context, spec *Spec) (run *Run, started bool) {
 	c := newController(spec)
-	run = &Run{job: c.job, stop: c.stop, tree: c.tree, result: c.recorder.result, done: make(chan struct{})}
+	run = &Run{job: c.job, stop: c.stop, tree: c.tree, service: c.service, result: c.recorder.result, done: make(chan struct{})}
 	running := make(chan struct{})
 	go func() {
 		defer close(run.done)
@@ -84,10 +86,20 @@ func (r *Run) Stop() { r.stop.Request(report.Stopped) }
 
 // Signal sends sig to the main command's process group. If its leader has ended, the
 // other members still get it, and the error is os.ErrProcessDone.
-func (r *Run) Signal(sig syscall.Signal) error { return r.tree.signalGroup(sig) }
+func (r *Run) Signal(sig syscall.Signal) error {
+	if r.service.active {
+		return r.service.signal(r.tree, sig)
+	}
+	return r.tree.signalGroup(sig)
+}
 
 // SignalLeader sends sig to the main command's first process alone.
-func (r *Run) SignalLeader(sig syscall.Signal) error { return r.tree.signalLeader(sig) }
+func (r *Run) SignalLeader(sig syscall.Signal) error {
+	if r.service.active {
+		return r.service.signal(r.tree, sig)
+	}
+	return r.tree.signalLeader(sig)
+}
 
 func isClosed(c <-chan struct{}) bool {
 	select {

@@ -40,6 +40,8 @@ type Request struct {
 	Release bool  `json:",omitempty"`
 	// Stop asks for the teardown, and gives the outcome.
 	Stop report.Outcome `json:",omitempty"`
+	// Signal is for the command of a service; see Service.
+	Signal syscall.Signal `json:",omitempty"`
 	// Ack says that the controller has Final, and will store the report.
 	Ack bool `json:",omitempty"`
 }
@@ -118,6 +120,7 @@ type Plan struct {
 	Signals    pidfdgroup.Signals
 	TimerSlack int
 	Sandbox    *Sandbox
+	Service    *Service
 
 	// Enrol is set on the systemd back end, and Scope on the other.
 	Enrol *scope.Placement
@@ -137,6 +140,8 @@ type Command struct {
 	Args, Env []string
 	Dir       string
 	Files     map[int]File
+	// PIDVariables are as in pidfdgroup.Command.
+	PIDVariables []string
 	// Terminal becomes the controlling terminal.
 	Terminal File
 }

@@ -30,6 +30,9 @@ func (s *supervisor) supervise() (*protocol.Final, error) {
 	if err := s.awaitRelease(); err != nil {
 		return nil, err
 	}
+	if err := s.followService(); err != nil {
+		return nil, err
+	}
 
 	started := time.Now()
 	s.startClocks()
@@ -141,7 +144,7 @@ func (s *supervisor) wait() report.Outcome {
 // scope. In that case the supervisor's own TERM is about to arrive.
 func (s *supervisor) stoppedWithUnit() bool {
 	status, _ := s.launcher.status(0)
-	if s.plan.Enrol != nil && (status.Signal() == unix.SIGTERM || status.ExitStatus() == 128+int(unix.SIGTERM)) {
+	if (s.plan.Enrol != nil || s.plan.Service != nil) && (status.Signal() == unix.SIGTERM || status.ExitStatus() == 128+int(unix.SIGTERM)) {
 		select {
 		case <-s.ctx.Done():
 		case <-time.After(unitStopLag):
@@ -204,7 +207,11 @@ func (s *supervisor) tearDown(final *protocol.Final, running map[int]bool) {
 		cancel()
 	}
 	s.endSandboxJobControl()
-	final.Cleanup = s.tree.Stop(context.Background(), teardown.Policy{Signals: s.plan.StopSignals, Grace: s.plan.Time.Grace, KillWait: s.plan.Time.KillWait})
+	grace := s.plan.Time.Grace
+	if s.graceSpent.Load() {
+		grace = 0
+	}
+	final.Cleanup = s.tree.Stop(context.Background(), teardown.Policy{Signals: s.plan.StopSignals, Grace: grace, KillWait: s.plan.Time.KillWait})
 	teardown.NameScope(&final.Cleanup.Cgroup, s.scope)
 	for i := range final.Statuses {
 		final.Statuses[i] = s.status(i, running)

@@ -50,6 +50,10 @@ type supervisor struct {
 	cancel context.CancelCauseFunc
 	// signalledAt is when the first stop signal reached this process.
 	signalledAt atomic.Pointer[time.Time]
+	// passedOn has the signals that a service's controller has sent for the command.
+	passedOn chan syscall.Signal
+	// graceSpent says that a stop of the service has used up the grace before the teardown.
+	graceSpent atomic.Bool
 	// Each of these is closed when the controller has done that.
 	released, acked, controllerLost chan struct{}
 }
@@ -116,6 +120,9 @@ func (s *supervisor) begin() (err error) {
 		return errors.New("the first message is not a plan")
 	}
 	s.plan, s.files = request.Plan, files
+	if s.plan.Service != nil {
+		s.passedOn = make(chan syscall.Signal, signalQueue)
+	}
 	s.destination = record.Import(s.plan.Destination, &s.files)
 	return nil
 }
@@ -135,6 +142,8 @@ func (s *supervisor) listen() {
 			return
 		case request.Release:
 			close(s.released)
+		case request.Signal != 0:
+			offer(s.passedOn, request.Signal)
 		case request.Stop != "":
 			s.cancel(stopReason(request.Stop))
 		}

@@ -71,7 +71,7 @@ func (in *Instance) Start(ctx context.Context, c pidfdgroup.Command) (pidfdgroup
 		}
 	}
 	s := &pid1.Start{
-		Args: c.Args, Env: c.Env, Path: c.Path, Dir: c.Dir,
+		Args: c.Args, Env: c.Env, PIDVariables: c.PIDVariables, Path: c.Path, Dir: c.Dir,
 		FDs: slices.Sorted(maps.Keys(c.Files)), Terminal: c.Terminal != nil, JobControl: c.JobControl,
 		Rlimits: map[int]unix.Rlimit{}, Signals: c.Signals,
 	}

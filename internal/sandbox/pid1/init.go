@@ -155,7 +155,7 @@ func (s *Settings) apply() error {
 
 func (in *sandboxInit) start(s *Start, files []*os.File) {
 	command := pidfdgroup.Command{
-		Args: s.Args, Path: s.Path, Env: s.Env, Dir: s.Dir,
+		Args: s.Args, Path: s.Path, Env: s.Env, PIDVariables: s.PIDVariables, Dir: s.Dir,
 		Files: map[int]*os.File{}, Rlimits: s.Rlimits, Signals: s.Signals, JobControl: s.JobControl,
 	}
 	for i, fd := range s.FDs {

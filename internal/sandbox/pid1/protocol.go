@@ -60,6 +60,7 @@ type Order struct {
 // for each of FDs, followed by the terminal if there is one.
 type Start struct {
 	Args, Env            []string
+	PIDVariables         []string
 	Path, Dir            string
 	FDs                  []int
 	Terminal, JobControl bool
