@@ -49,6 +49,10 @@ func (s *Sandbox) buildView() (err error) {
 	if s.Scratch != "" {
 		b.AddScratch(s.Scratch)
 	}
+	// A bundle lists its own mounts.
+	if s.ShowCgroup && s.bundle == nil {
+		b.AddCgroup()
+	}
 	launch.AddInitMount(b.View, b.UID)
 	return b.Finish(s.Dir)
 }

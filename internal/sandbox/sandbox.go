@@ -40,6 +40,8 @@ type Request struct {
 	// Scratch, if set, is a directory to make writable that need not exist
 	// before Launch.
 	Scratch string
+	// ShowCgroup mounts the cgroup that is given to Launch at /sys/fs/cgroup.
+	ShowCgroup bool
 	// Names says what the user calls the fields that the proxy's denials mention.
 	Names fault.Names
 }

@@ -36,6 +36,12 @@ func (s *Scope) NewLeaf(name string) (*Cgroup, error) {
 	return leaf, nil
 }
 
+// ShowsCeilings reports whether NewLeaf will have any ceiling to copy: one of the
+// scope's own, or one that the caller's cgroup has and that also binds the scope.
+func (p Placement) ShowsCeilings() bool {
+	return slices.ContainsFunc(p.plan.LeafSettings, setting.ceiling)
+}
+
 func (c *Cgroup) writeCopies(copies []setting) error {
 	for _, s := range copies {
 		for line := range strings.SplitSeq(s.Value, "\n") {

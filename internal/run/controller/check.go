@@ -16,7 +16,7 @@ import (
 func Check(spec *Spec) (scope.Placement, error) {
 	c := newController(spec)
 	defer c.close()
-	if err := cmp.Or(spec.checkReportPath(), c.resolve(), spec.checkDirectory()); err != nil || c.tree.placement == nil {
+	if err := cmp.Or(spec.checkReportPath(), c.resolve(spec.placeBeforeSandbox()), spec.checkDirectory()); err != nil || c.tree.placement == nil {
 		return scope.Placement{}, spec.Names.RenameError(err)
 	}
 	return *c.tree.placement, nil

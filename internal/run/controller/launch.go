@@ -26,7 +26,8 @@ var rolesServed atomic.Bool
 func AllowRuns() { rolesServed.Store(true) }
 
 // resolve checks the spec and decides everything, but changes nothing on the host.
-func (c *controller) resolve() (err error) {
+// early is the result of placeBeforeSandbox.
+func (c *controller) resolve(early scope.Placement) (err error) {
 	spec := c.spec
 	if !rolesServed.Load() {
 		return fault.New(report.CodeInvalid, fault.None, "this program cannot act as a supervisor", "call runner.Init first in main")
@@ -36,7 +37,7 @@ func (c *controller) resolve() (err error) {
 		return err
 	}
 	if spec.Sandbox != nil {
-		if c.sandbox, err = prepareSandbox(spec, scratch, &c.recorder.result.Report); err != nil {
+		if c.sandbox, err = prepareSandbox(spec, scratch, early.ShowsCeilings(), &c.recorder.result.Report); err != nil {
 			return err
 		}
 		// A bundle may have brought its own command and user.
@@ -69,15 +70,11 @@ func (c *controller) launch() (err error) {
 	}
 	var priming sync.WaitGroup
 	defer priming.Wait()
-	if c.spec.Sandbox != nil {
-		// Planning a sandbox takes a while. It may add limits, but it does not move the scope.
-		where := c.spec.Scope
-		if placement, err := scope.Place(scope.Options{Backend: where.Backend, Manager: where.Manager, Parent: where.Parent, InService: where.InService}); err == nil {
-			primeMigration(&priming, placement)
-		}
-	}
+	// Planning a sandbox takes a while, which the kernel's wait can overlap.
+	early := c.spec.placeBeforeSandbox()
+	primeMigration(&priming, early)
 	c.recorder.warn(c.service.listen(c.spec))
-	if err := c.resolve(); err != nil {
+	if err := c.resolve(early); err != nil {
 		return err
 	}
 	c.service.adapt(c.spec, c.tree.placement)

@@ -37,14 +37,25 @@ func (s *Spec) openFile(path string, flags int, mode os.FileMode) (*os.File, err
 	return sandbox.OpenFile(sandbox.Policy(*s.Sandbox), s.main().Dir, path, flags, mode)
 }
 
+// placeBeforeSandbox says where the scope of a sandboxed run will go. A bundle may still add
+// limits, but it does not move the scope. The result is zero if there is no sandbox, or if
+// the scope is refused, which the real placement reports.
+func (s *Spec) placeBeforeSandbox() (placement scope.Placement) {
+	if s.Sandbox != nil {
+		o := s.Scope
+		placement, _ = scope.Place(scope.Options{Backend: o.Backend, Manager: o.Manager, Parent: o.Parent, InService: o.InService, Limits: o.Limits})
+	}
+	return placement
+}
+
 // prepareSandbox plans the sandbox, puts what it decided into spec, and sets r.Sandbox.
 // The scratch directory does not exist yet.
-func prepareSandbox(spec *Spec, scratch string, r *report.Report) (*sandboxSide, error) {
+func prepareSandbox(spec *Spec, scratch string, showCgroup bool, r *report.Report) (*sandboxSide, error) {
 	if err := cmp.Or(spec.User.Validate(), spec.User.CheckPermitted()); err != nil {
 		return nil, err
 	}
 	main := spec.main()
-	request := sandbox.Request{Args: main.Args, Env: main.Env, Dir: main.Dir, User: spec.credential(), Scratch: scratch}
+	request := sandbox.Request{Args: main.Args, Env: main.Env, Dir: main.Dir, User: spec.credential(), Scratch: scratch, ShowCgroup: showCgroup, Names: spec.Names}
 	if spec.User != nil {
 		request.Home = spec.User.Home
 	}

@@ -71,10 +71,13 @@ type Ready struct {
 	Groups []pidfdgroup.Group
 	// Ceilings are the payload's, as read back, if it has any.
 	Ceilings *report.Limits `json:",omitempty"`
+	// Warnings name the scope's options that have no effect.
+	Warnings []string `json:",omitempty"`
 }
 
-// Into adds the ceilings to a report's limits on time.
+// Into adds the ceilings to a report's limits on time, and adds the warnings.
 func (ready *Ready) Into(r *report.Report) {
+	r.Warnings = append(r.Warnings, ready.Warnings...)
 	if ready.Ceilings != nil {
 		asked := r.Limits
 		r.Limits = *ready.Ceilings

@@ -214,6 +214,7 @@ func (s *supervisor) sendPidfds() error {
 		if ceilings := s.scope.Payload.Limits(); ceilings != (report.Limits{}) {
 			s.ready.Ceilings = &ceilings
 		}
+		s.ready.Warnings = s.scope.Warnings()
 	}
 	var files []*os.File
 	defer func() { fdpass.CloseAll(files) }()

@@ -3,6 +3,7 @@ package supervisor
 import (
 	"context"
 	"errors"
+	"sync/atomic"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -36,6 +37,7 @@ func (s *supervisor) supervise() (*protocol.Final, error) {
 
 	started := time.Now()
 	s.startClocks()
+	outlived := s.watchOOMKills()
 	final := &protocol.Final{Statuses: make([]report.Status, len(s.plan.Commands))}
 	running, err := s.release()
 	failed, execFailed := errors.AsType[*pidfdgroup.ExecError](err)
@@ -50,7 +52,7 @@ func (s *supervisor) supervise() (*protocol.Final, error) {
 		final.Outcome = s.reason()
 	default:
 		_ = s.tell(protocol.Event{Started: true})
-		final.Outcome = s.wait()
+		final.Outcome = s.wait(outlived)
 	}
 
 	s.tearDown(final, running)
@@ -124,8 +126,8 @@ func (s *supervisor) reason() report.Outcome {
 	return report.Outcome(why)
 }
 
-// wait returns when the run has ended, with the reason.
-func (s *supervisor) wait() report.Outcome {
+// wait returns when the run has ended, with the reason. outlived is from watchOOMKills.
+func (s *supervisor) wait(outlived *atomic.Int64) report.Outcome {
 	ended := func() bool {
 		_, ended := s.launcher.status(0)
 		return ended
@@ -133,11 +135,13 @@ func (s *supervisor) wait() report.Outcome {
 	if !s.tree.Await(s.ctx, ended, nil) || s.stoppedWithUnit() {
 		return s.reason()
 	}
+	// This is settled at once, since a later kill cannot have been the leader's.
+	oomKilled := s.leaderWasOOMKilled(outlived)
 	s.tree.EndJobControl(0)
 	if s.plan.WaitAll && !s.waitForLeftovers(s.ctx) {
 		return s.reason()
 	}
-	return s.ownOutcome()
+	return s.ownOutcome(oomKilled)
 }
 
 // stoppedWithUnit reports whether the leader died because systemd is stopping the whole
@@ -154,19 +158,13 @@ func (s *supervisor) stoppedWithUnit() bool {
 }
 
 // ownOutcome names the end of a leader that cgrun did not stop.
-func (s *supervisor) ownOutcome() report.Outcome {
-	status, _ := s.launcher.status(0)
-	if s.scope != nil {
-		// The leader may see its child die, and exit, before its own turn comes.
-		if s.scope.Payload.OOMGroupKilled() {
-			return report.OOM
-		}
-		if status.Signal() == unix.SIGKILL {
-			if kills := s.scope.Payload.Usage().OOMKills; kills != nil && *kills > 0 {
-				return report.OOM
-			}
-		}
+func (s *supervisor) ownOutcome(oomKilled bool) report.Outcome {
+	// When the whole payload is killed, the leader may see its child die, and exit,
+	// before its own turn comes.
+	if oomKilled || s.scope != nil && s.scope.Payload.OOMGroupKilled() {
+		return report.OOM
 	}
+	status, _ := s.launcher.status(0)
 	if status.Signaled() {
 		return report.Signaled
 	}

@@ -36,6 +36,7 @@ func Launch(owner *pidfdgroup.Owner, p Plan, bridge *os.File, like pidfdgroup.Co
 	defer peer.Close()
 	in := &Instance{owner: owner, conn: conn, rlimits: p.Rlimits, unanchored: make(chan struct{}, 1)}
 	p.Settings.Terminal = like.Terminal != nil
+	p.Options = p.withCgroup(like)
 	files, err := p.files()
 	defer fdpass.CloseAll(slices.Collect(maps.Values(files)))
 	if err == nil {

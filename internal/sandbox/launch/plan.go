@@ -27,6 +27,8 @@ const (
 type Plan struct {
 	Bwrap   string
 	Options []string
+	// CgroupMounts are left out of Options until the launch.
+	CgroupMounts []cgroupMount
 	// Data has the content of the files that Options refer to, from firstDataFD up.
 	Data     []string
 	InitPath string
@@ -145,6 +147,8 @@ func (p *Plan) addEntry(e view.Entry) {
 	case view.OwnFile:
 		// A copy and not a mount, so that git can replace it by rename.
 		p.addOptions("--perms", "0644", "--file", p.data(e.Source), e.Path)
+	case view.Cgroup:
+		p.CgroupMounts = append(p.CgroupMounts, cgroupMount{len(p.Options), e.Path})
 	case view.Symlink:
 		p.addOptions("--symlink", e.Source, e.Path)
 	case view.Proc, view.Dev, view.Mqueue, view.Dir:

@@ -29,6 +29,7 @@ const (
 	Proc     Kind = "proc"
 	Dev      Kind = "dev"
 	Mqueue   Kind = "mqueue"
+	Cgroup   Kind = "cgroup" // the sandbox's own cgroup, read-only
 	Symlink  Kind = "symlink"
 	Dir      Kind = "dir"
 )
