@@ -7,6 +7,7 @@ import (
 	"os"
 	"slices"
 	"sync/atomic"
+	"syscall"
 	"time"
 
 	"github.com/cgrun/cgrun/internal/jsonout"
@@ -61,13 +62,24 @@ func waitOrDefault(wait, byDefault time.Duration) time.Duration {
 	return max(cmp.Or(wait, byDefault), 0)
 }
 
+// printsAfterwards reports whether the report or captured text is printed once the run is over.
+func (l *launch) printsAfterwards() bool { return l.JSON || l.Spec.Stdout == nil }
+
 // deliver prints the report or the captured text. A slow reader, such as a pager,
 // is waited for until lastMoment or a signal to stop. From then on it is waited
 // for as long as it keeps reading, but not past the outer deadline.
-func (l *launch) deliver(r *report.Report, lastMoment, outer time.Time) error {
-	if !l.JSON && l.Spec.Stdout != nil {
+func (l *launch) deliver(r *report.Report, lastMoment, outer time.Time) (err error) {
+	if !l.printsAfterwards() {
 		return nil
 	}
+	defer func() {
+		// As during the run, it is no failure of the run's that a reader has left.
+		if errors.Is(err, syscall.EPIPE) {
+			l.printing.Done(nil, false)
+		} else {
+			l.printing.Done(err, errors.Is(err, errUnread) || errors.Is(err, errTooLate) || errors.Is(err, jsonout.ErrShortened))
+		}
+	}()
 	var waiting readerWatch
 	done := make(chan error, 1)
 	go func() { done <- l.print(waiting.on(os.Stdout), waiting.on(os.Stderr), r, outer) }()

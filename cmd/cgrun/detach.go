@@ -2,6 +2,7 @@ package main
 
 import (
 	"bytes"
+	"context"
 	"os"
 
 	"github.com/cgrun/cgrun/internal/config"
@@ -34,7 +35,7 @@ func (l *launch) runDetached() error {
 }
 
 func (l *launch) controlDetached() error {
-	job, err := jobctl.Catch()
+	job, err := jobctl.Catch(context.Background())
 	if err != nil {
 		return l.refuse(err)
 	}

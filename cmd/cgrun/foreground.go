@@ -1,6 +1,8 @@
 package main
 
 import (
+	"context"
+
 	"github.com/cgrun/cgrun/internal/jobctl"
 	"github.com/cgrun/cgrun/internal/service"
 )
@@ -8,7 +10,11 @@ import (
 // foreground runs the command and stands in for it: signals go on to it, and
 // its end becomes cgrun's.
 func (l *launch) foreground() error {
-	job, err := jobctl.Catch()
+	ctx := context.Background()
+	if l.printsAfterwards() {
+		ctx = l.printing.Attach(ctx)
+	}
+	job, err := jobctl.Catch(ctx)
 	if err != nil {
 		return l.refuse(err)
 	}

@@ -25,7 +25,7 @@ func newInspectCommand() *cobra.Command {
 		Long: `Show a run, named by its id, the start of its id, or its unit. For a run that
 has finished, show its report.`,
 		RunE: func(_ *cobra.Command, names []string) error {
-			r, err := hostInventory("").Find(names[0])
+			r, err := findRun(names[0])
 			if err != nil {
 				return err
 			}

@@ -13,6 +13,7 @@ import (
 	"github.com/cgrun/cgrun/internal/jobctl"
 	"github.com/cgrun/cgrun/internal/linux/proc"
 	"github.com/cgrun/cgrun/internal/run/detach"
+	"github.com/cgrun/cgrun/internal/run/record"
 	"github.com/cgrun/cgrun/pkg/report"
 	"github.com/cgrun/cgrun/pkg/runner"
 )
@@ -29,6 +30,8 @@ type launch struct {
 	inherited map[int]*os.File
 	// job is nil until foreground catches signals.
 	job *jobctl.Job
+	// printing keeps the run's record from being final until deliver has returned.
+	printing record.Printing
 }
 
 func (l *launch) run() error {

@@ -29,7 +29,7 @@ its tail within 16M, or the run's --capture, and a line marks the cut.
 On a terminal, control characters are shown as escapes. A pipe or a file gets
 the exact bytes.`,
 		RunE: func(cmd *cobra.Command, names []string) error {
-			r, err := hostInventory("").Find(names[0])
+			r, err := findRun(names[0])
 			if err != nil {
 				return err
 			}

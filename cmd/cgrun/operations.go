@@ -31,6 +31,19 @@ func hostInventory(root string) inventory.Inventory {
 	return inventory.Inventory{Root: root, History: report.DefaultHistory(), Warn: func(err error) { complain("warning: " + err.Error()) }}
 }
 
+func findRun(name string) (inventory.Run, error) {
+	r, err := hostInventory("").Find(name)
+	return r, withListHint(err)
+}
+
+// withListHint says where to look, if err is that a name means no run.
+func withListHint(err error) error {
+	if errors.Is(err, inventory.ErrNoMatch) {
+		return fmt.Errorf(`%w; see "cgrun list --all --foreign"`, err)
+	}
+	return err
+}
+
 func complain(line string) { fmt.Fprintln(os.Stderr, "cgrun: "+text.Line(line)) }
 
 // printLines prints lines that may hold other people's text.
@@ -67,7 +80,7 @@ func forEachRun(names []string, act func(i int, r inventory.Run) error) error {
 	}
 	for _, err := range failures {
 		if err != nil {
-			complain(err.Error())
+			complain(withListHint(err).Error())
 		}
 	}
 	return exitStatus(statusRefused)

@@ -19,7 +19,7 @@ func newWaitCommand() *cobra.Command {
 		Short:   "Wait for a run to end, and exit as it would have",
 		Example: "  id=$(cgrun --detach -- make)\n  cgrun wait $id",
 		RunE: func(cmd *cobra.Command, names []string) error {
-			r, err := hostInventory("").Find(names[0])
+			r, err := findRun(names[0])
 			if err != nil {
 				return err
 			}

@@ -12,7 +12,7 @@ import (
 var layers = []string{
 	// The command, and what only it uses.
 	"cmd/cgrun",
-	"cmd/cgrun/internal/processors  config  doctor  inventory/metrics  jobctl  jsonout  run/detach",
+	"cmd/cgrun/internal/processors  config  doctor  inventory/metrics  jobctl  run/detach",
 	"config/profile  inventory",
 
 	// A run: its API, its processes, and what they share.
@@ -34,7 +34,7 @@ var layers = []string{
 	// The libraries that can be used alone, and what is stored.
 	"pkg/capture  pkg/pidfdgroup  pkg/reap  pkg/scope",
 	"state/history  state/journal  state/live  state/runlog  state/scratch",
-	"linux/account  linux/environ",
+	"jsonout  linux/account  linux/environ",
 
 	// The words that all the others share: errors and the report.
 	"fault",

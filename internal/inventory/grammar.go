@@ -11,6 +11,9 @@ import (
 	"github.com/cgrun/cgrun/pkg/report"
 )
 
+// ErrNoMatch is wrapped by the error for a name that means no run.
+var ErrNoMatch = errors.New("no run matches")
+
 // A grammar decides which run a name means. It reads nothing but its arguments.
 // In order, a name is:
 //
@@ -44,9 +47,9 @@ func (g grammar) resolve(name string, runs []Run) (Run, error) {
 	case len(found) > 1:
 		return Run{}, ambiguous(name, found)
 	case isNumber:
-		return Run{}, fmt.Errorf(`no run matches %q, and a process number never names a run; see "cgrun list --all --foreign"`, name)
+		return Run{}, fmt.Errorf("%w %q, and a process number never names a run", ErrNoMatch, name)
 	}
-	return Run{}, fmt.Errorf(`no run matches %q; see "cgrun list --all --foreign"`, name)
+	return Run{}, fmt.Errorf("%w %q", ErrNoMatch, name)
 }
 
 // exact returns the runs that name may mean as an id, a unit or a cgroup.

@@ -6,6 +6,8 @@ import (
 	"fmt"
 	"io"
 	"io/fs"
+
+	"github.com/cgrun/cgrun/pkg/report"
 )
 
 // ErrNoLog is wrapped by Log for a run that is not known to be detached.
@@ -16,6 +18,8 @@ var ErrNoLog = errors.New("no log")
 func (r Run) Log(ctx context.Context, w io.Writer, follow bool) error {
 	log, err := r.openLog()
 	switch missing := errors.Is(err, fs.ErrNotExist); {
+	case missing && r.Outcome == report.Refused:
+		return fmt.Errorf("%s has no log, because its command never started", r.ID)
 	case missing && r.Detached:
 		return fmt.Errorf("%s has no log, because none could be made when it started", r.ID)
 	case missing:

@@ -1,7 +1,7 @@
 // Package jobctl connects a run to the signals and the terminal of its caller,
 // so that the cgrun command and the command that it runs behave as one job.
 //
-//	job, err := jobctl.Catch()
+//	job, err := jobctl.Catch(ctx)
 //	process, err := job.Start(spec)
 //	result := job.Wait()
 //
@@ -51,10 +51,11 @@ type Job struct {
 }
 
 // Catch takes over every signal that can be caught. None ends this process from
-// then on, and a write to a closed pipe fails with EPIPE.
-func Catch() (*Job, error) {
+// then on, and a write to a closed pipe fails with EPIPE. The run is started in a
+// context that derives from ctx.
+func Catch(ctx context.Context) (*Job, error) {
 	j := &Job{terminated: make(chan struct{}), interrupted: make(chan struct{}, 1)}
-	j.ctx, j.cancel = context.WithCancelCause(context.Background())
+	j.ctx, j.cancel = context.WithCancelCause(ctx)
 	j.inService = manager.StartedThisProcess()
 	j.control.changed = make(chan struct{}, 1)
 	SurviveBrokenPipes()

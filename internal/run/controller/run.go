@@ -23,6 +23,7 @@ import (
 
 	"github.com/cgrun/cgrun/internal/linux/threads"
 	"github.com/cgrun/cgrun/internal/run/budget"
+	"github.com/cgrun/cgrun/internal/run/record"
 	"github.com/cgrun/cgrun/pkg/report"
 )
 
@@ -52,6 +53,7 @@ type Run struct {
 // It takes over spec. Cancelling ctx, then or later, stops the run.
 func Start(ctx context.Context, spec *Spec) (run *Run, started bool) {
 	c := newController(spec)
+	c.recorder.destination.Printing = record.PrintingIn(ctx)
 	run = &Run{job: c.job, stop: c.stop, tree: c.tree, service: c.service, result: c.recorder.result, done: make(chan struct{})}
 	running := make(chan struct{})
 	go func() {

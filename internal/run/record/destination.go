@@ -23,6 +23,8 @@ type Destination struct {
 	Relayed bool
 	// Logged says that the output may go to a log in History.
 	Logged bool
+	// Printing is set only in the controller, if its program has output to print afterwards.
+	Printing *Printing
 
 	marker live.Marker
 	unit   live.UnitLock

@@ -80,14 +80,32 @@ func (d *Destination) Store(o Observations, deadline time.Time) (historyErr erro
 		_ = d.save(r)
 	}
 	journal.Send(r)
+	if d.holdsBack(r) {
+		d.Printing.destination.marker, d.marker = d.marker, live.Marker{}
+	}
+	d.endMarker(historyErr)
+	return historyErr
+}
+
+// holdsBack reports whether r's record must wait until its output is printed.
+func (d *Destination) holdsBack(r *report.Report) bool {
+	return d.Printing != nil && r.ExitStatus() == 0 && d.markedInHistory(r.ID)
+}
+
+// markedInHistory reports whether readers of the history will know that a provisional
+// report is not final.
+func (d *Destination) markedInHistory(id string) bool {
+	return d.History != nil && d.marker.Path == layout.Marker.Path(d.History.Dir, id)
+}
+
+// endMarker lets go of whoever waits for the run. If the record could not be stored, the
+// marker stays in its place, so that the unit name does not come to mean an earlier run.
+func (d *Destination) endMarker(historyErr error) {
 	if historyErr == nil {
 		d.marker.Remove()
 	} else {
-		// The marker stays in place of the record, so that the run's unit name does
-		// not come to mean an earlier run.
 		d.marker.Release()
 	}
-	return historyErr
 }
 
 // complete gives the report its verdict, and all else that follows from o.
@@ -118,13 +136,14 @@ func (d *Destination) complete(o Observations) {
 	d.Names.RenameReport(r)
 }
 
+const undelivered = "the controller was lost before it had passed on all of the output"
+
 // noteUndelivered keeps a run whose output died with its controller from passing for a success.
 func noteUndelivered(r *report.Report) {
-	const cause = "the controller was lost before it had passed on all of the output"
 	if r.Error == nil && r.ExitCode != nil && *r.ExitCode == 0 {
-		r.Error = fault.New(report.CodeStreamFailed, fault.None, cause, "")
+		r.Error = fault.New(report.CodeStreamFailed, fault.None, undelivered, "")
 	} else {
-		r.Warnings = append(r.Warnings, cause)
+		r.Warnings = append(r.Warnings, undelivered)
 	}
 }
 
@@ -132,8 +151,7 @@ func (d *Destination) writeProvisional(r *report.Report) error {
 	if d.File != nil {
 		d.File.writeProvisional(r)
 	}
-	// Without a marker in the history, its readers would take the report for final.
-	if d.History == nil || !layout.Unfinished(d.History.Dir, r.ID) {
+	if !d.markedInHistory(r.ID) {
 		return nil
 	}
 	return history.SaveProvisional(*d.History, r)
@@ -154,6 +172,9 @@ func (d *Destination) writeFile(r *report.Report, deadline time.Time) bool {
 func (d *Destination) save(r *report.Report) error {
 	if d.History == nil {
 		return nil
+	}
+	if d.holdsBack(r) {
+		return d.Printing.hold(*d.History, r)
 	}
 	return history.Save(*d.History, r)
 }
