@@ -62,6 +62,10 @@ func safeguards() []safeguard {
 			"linux-6.12-root", "./pkg/scope", "TestCPUSetThatTheParentCannotGiveIsRefused",
 		},
 		{
+			"notify-sender", "internal/service/relay.go", "!r.isFromRun(d.sender) || ", "",
+			host, "./internal/service", "TestRelay",
+		},
+		{
 			"helper-trust", "internal/sandbox/trusted/trusted.go", "err = checkHelper(p)", "",
 			host, "./internal/sandbox/trusted", "Helper",
 		},

@@ -23,6 +23,14 @@ func ManagerListens() bool {
 	return strings.HasPrefix(address, "/") || strings.HasPrefix(address, "@")
 }
 
+// StopWatchdog has the manager expect no more pings until the service starts again,
+// if it expects them from this process. It does not wait for the manager.
+func StopWatchdog() {
+	if interval, _ := daemon.SdWatchdogEnabled(false); interval > 0 {
+		go func() { _ = notifyManager("WATCHDOG_USEC=0", nil) }()
+	}
+}
+
 // notifyManager sends a notification as this process.
 func notifyManager(text string, fds []int) error {
 	if len(fds) == 0 {

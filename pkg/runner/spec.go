@@ -107,7 +107,7 @@ type Spec struct {
 	History *report.History
 	// FieldNames is for a program whose users never see a Spec. Messages mention
 	// a field as in "add Spec.Sandbox.ReadOnly=/opt". With an entry such as
-	// "Sandbox.ReadOnly": "--ro", the report says "add --ro /opt" instead.
+	// "Sandbox.ReadOnly": "--show", the report says "add --show /opt" instead.
 	FieldNames map[string]string
 }
 

@@ -186,10 +186,21 @@ func (p *Placement) optionThatNeedsUnit(o Options) (obstacle, remedy string) {
 // withServiceRemedy adds to a refusal for want of a cgroup how the service could
 // provide one.
 func (s *ownService) withServiceRemedy(err error) error {
-	if missing, ok := errors.AsType[*unavailableError](err); ok && s.Remedy != "" {
+	if missing, ok := errors.AsType[*unavailableError](err); ok && s.Remedy != "" && !strings.Contains(missing.remedy, s.Remedy) {
 		return unavailable(missing.cause, s.Remedy+", or "+missing.remedy)
 	}
 	return err
+}
+
+// checkUnitInSight refuses a unit for a service that has a cgroup namespace of its
+// own. The unit would lie outside that namespace, where nothing can be opened.
+func (s *ownService) checkUnitInSight() error {
+	if s.Dir == "" || s.Name != "" {
+		return nil
+	}
+	return fault.New(report.CodeUnavailable, fault.None,
+		"the run needs a unit outside this service, because "+s.Obstacle+", but ProtectControlGroups= hides such units",
+		s.Remedy+", or set ProtectControlGroups=no")
 }
 
 // checkMountWritable refuses a cgroup file system that the caller sees read-only.

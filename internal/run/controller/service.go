@@ -133,6 +133,13 @@ func (s *serviceSide) signal(tree *ownedTree, sig syscall.Signal) error {
 	})
 }
 
+// teardownBegan turns the service's watchdog off, since the command no longer pings it.
+func (s *serviceSide) teardownBegan() {
+	if s.active {
+		service.StopWatchdog()
+	}
+}
+
 // finish relays the last notifications.
 func (s *serviceSide) finish(deadline *budget.Deadline) error {
 	if s.relay == nil {

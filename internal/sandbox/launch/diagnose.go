@@ -62,7 +62,7 @@ func whyNoNamespace(exhausted bool, sysctl func(string) string) (cause, remedy s
 			"as root, copy cgrun's configs/apparmor/cgrun-bwrap to /etc/apparmor.d and load it with apparmor_parser -r"
 	}
 	return "a container, a chroot or a security policy forbids user namespaces",
-		"allow them there (docker: --security-opt seccomp=unconfined --security-opt apparmor=unconfined)"
+		"allow them there (a service: RestrictNamespaces=no; docker: --security-opt seccomp=unconfined --security-opt apparmor=unconfined)"
 }
 
 func readSysctl(name string) string {
