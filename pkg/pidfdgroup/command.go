@@ -21,6 +21,9 @@ type Command struct {
 	// Path is the program, if not Args[0]. Without a slash it is looked for
 	// in the PATH of Env, as the command's own user and from Dir.
 	Path string
+	// NoExec has the leader exit with 0 when it is released, in place of running Args.
+	// That tries out everything else about the command.
+	NoExec bool
 	// Env is the exact environment; nil is an empty one.
 	Env []string
 	// PIDVariables name further variables, whose value is the leader's own PID as
@@ -99,7 +102,7 @@ func (e *ExecError) Error() string {
 func (e *ExecError) Unwrap() error { return e.Errno }
 
 func (c *Command) check() error {
-	if len(c.Args) == 0 {
+	if len(c.Args) == 0 && !c.NoExec {
 		return errors.New("no command")
 	}
 	hasNUL := func(text string) bool { return strings.IndexByte(text, 0) >= 0 }

@@ -18,8 +18,9 @@ import (
 	"github.com/cgrun/cgrun/internal/linux/sigaction"
 )
 
-// A message is all that a gate says: a step's index or one of the events below,
-// and the PID of its anchor.
+// A message is what a gate says: the index of a step that failed or one of the events
+// below, and the PID of its anchor. After a failure, a second packet has its subject,
+// which is the name of the step or of the program.
 type message struct{ step, errno, anchor int32 }
 
 const (
@@ -31,6 +32,7 @@ const (
 
 const (
 	releaseWord = 'G'
+	maxSubject  = 4096
 
 	statusRefused     = 125
 	statusCannotExec  = 126
@@ -45,33 +47,36 @@ type cloneArgs struct {
 	flags, pidfd, _, _, exitSignal, _, _, _, _, _, cgroup uint64
 }
 
-// fork starts a gate, in the directory cgroup unless that is -1.
-func (s *script) fork(cgroup int) (pid, pidfd int, err error) {
-	fd := new(int32)
+// cloneCall returns the call that forks a gate, in the directory cgroup unless that is
+// -1, and writes the gate's pidfd to fd.
+func (s *script) cloneCall(cgroup int, fd *int32) step {
 	// Container runtimes often forbid clone3, so it is used only where needed.
-	call := step{trap: unix.SYS_CLONE, args: [4]uintptr{unix.CLONE_PIDFD | uintptr(unix.SIGCHLD), 0, pin(s, fd)}}
-	if cgroup >= 0 {
-		call = step{trap: unix.SYS_CLONE3, args: [4]uintptr{pin(s, &cloneArgs{
-			flags:      unix.CLONE_PIDFD | unix.CLONE_INTO_CGROUP,
-			pidfd:      uint64(pin(s, fd)),
-			exitSignal: uint64(unix.SIGCHLD),
-			cgroup:     uint64(cgroup),
-		}), cloneArgsSize}}
+	if cgroup < 0 {
+		return step{trap: unix.SYS_CLONE, args: [4]uintptr{unix.CLONE_PIDFD | uintptr(unix.SIGCHLD), 0, pin(s, fd)}}
 	}
+	return step{trap: unix.SYS_CLONE3, args: [4]uintptr{pin(s, &cloneArgs{
+		flags:      unix.CLONE_PIDFD | unix.CLONE_INTO_CGROUP,
+		pidfd:      uint64(pin(s, fd)),
+		exitSignal: uint64(unix.SIGCHLD),
+		cgroup:     uint64(cgroup),
+	}), cloneArgsSize}}
+}
 
+// fork makes the call, and has the child carry out the script.
+func (s *script) fork(call step) (pid int, err error) {
 	runtime.LockOSThread()
 	defer runtime.UnlockOSThread()
 	var all, old unix.Sigset_t
 	all.Val[0] = allSignalsBlocked
 	if err := unix.PthreadSigmask(unix.SIG_SETMASK, &all, &old); err != nil {
-		return 0, 0, err
+		return 0, err
 	}
 	child := s.clone(&call)
 	_ = unix.PthreadSigmask(unix.SIG_SETMASK, &old, nil)
 	if child < 0 {
-		return 0, 0, syscall.Errno(-child)
+		return 0, syscall.Errno(-child)
 	}
-	return child, int(*fd), nil
+	return child, nil
 }
 
 // sys makes a system call and returns its result, or the negated errno. With
@@ -99,6 +104,9 @@ func (s *script) clone(call *step) int {
 	if pid != 0 {
 		return pid
 	}
+	if s.subreaper != nil {
+		s.subreaper.forkGate()
+	}
 	status := uintptr(statusRefused)
 	if s.prepare(0, s.anchor.before) {
 		// A call from prepare would be too deep for an unoptimised build.
@@ -121,6 +129,9 @@ func (s *script) clone(call *step) int {
 //go:nocheckptr
 func (s *script) say() {
 	sys(unix.SYS_SENDTO, s.socket, uintptr(unsafe.Pointer(&s.message)), messageSize, unix.MSG_NOSIGNAL)
+	if s.subjectSize > 0 {
+		sys(unix.SYS_SENDTO, s.socket, s.subject, s.subjectSize, unix.MSG_NOSIGNAL)
+	}
 }
 
 //go:nosplit
@@ -131,6 +142,7 @@ func (s *script) prepare(from, to int) bool {
 		next := &s.steps[i]
 		if result := sys(next.trap, next.args[0], next.args[1], next.args[2], next.args[3]); result < 0 {
 			s.message.step, s.message.errno = int32(i), int32(-result)
+			s.subject, s.subjectSize = uintptr(unsafe.Pointer(unsafe.StringData(next.name))), uintptr(len(next.name))
 			return false
 		}
 	}
@@ -182,6 +194,10 @@ func (s *script) writePID() {
 //go:norace
 //go:nocheckptr
 func (s *script) exec() uintptr {
+	if s.noExec {
+		sys(unix.SYS_EXIT_GROUP, 0, 0, 0, 0)
+	}
+	s.subject, s.subjectSize = uintptr(unsafe.Pointer(unsafe.StringData(s.program))), uintptr(min(len(s.program), maxSubject))
 	sys(unix.SYS_RT_SIGPROCMASK, unix.SIG_SETMASK, uintptr(unsafe.Pointer(&s.blocked)), 0, sigaction.SetSize)
 	s.message.step, s.message.errno = eventExecFailed, int32(unix.ENOENT)
 	for _, path := range s.programs {

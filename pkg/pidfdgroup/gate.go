@@ -7,12 +7,15 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"strings"
 	"syscall"
 	"time"
 
 	"golang.org/x/sys/unix"
 
+	"github.com/cgrun/cgrun/internal/fault"
 	"github.com/cgrun/cgrun/internal/linux/pidfd"
+	"github.com/cgrun/cgrun/pkg/report"
 )
 
 // GateTimeout is how long a gate waits to be released.
@@ -22,11 +25,10 @@ var errGateDied = errors.New("the gate ended before it was ready")
 
 // gate is the owner's side of a leader that has not run its command yet.
 type gate struct {
-	socket  *os.File
-	pid     int
-	leader  *pidfd.Handle
-	program string
-	anchor  *anchor
+	socket *os.File
+	pid    int
+	leader *pidfd.Handle
+	anchor *anchor
 }
 
 // startGate returns once the gate is prepared and waiting.
@@ -42,38 +44,57 @@ func startGate(c *Command) (*gate, error) {
 	// not charged for it.
 	if !c.anchored() {
 		g, err := forkGate(c, cgroup, -1)
-		// Seccomp may forbid clone3, and some kernels kill a child cloned out of a
-		// cgroup that was once killed. Nothing has run, so the gate may migrate.
-		if !errors.Is(err, unix.ENOSYS) && !errors.Is(err, unix.EPERM) && !errors.Is(err, errGateDied) {
+		if !cannotCloneIntoCgroup(err) {
 			return g, err
 		}
 	}
-	procs, err := unix.Openat(cgroup, "cgroup.procs", unix.O_WRONLY|unix.O_CLOEXEC, 0)
+	procs, err := openProcs(cgroup)
 	if err != nil {
-		return nil, fmt.Errorf("open the group's cgroup.procs: %w", err)
+		return nil, err
 	}
 	defer unix.Close(procs)
 	return forkGate(c, -1, procs)
 }
 
-func forkGate(c *Command, cgroup, procs int) (*gate, error) {
-	ends, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_SEQPACKET|unix.SOCK_CLOEXEC|unix.SOCK_NONBLOCK, 0)
+// cannotCloneIntoCgroup reports whether a gate that failed with err may try to migrate
+// instead. Seccomp may forbid clone3, and some kernels kill a child that is cloned out
+// of a cgroup that was once killed.
+func cannotCloneIntoCgroup(err error) bool {
+	return errors.Is(err, unix.ENOSYS) || errors.Is(err, unix.EPERM) || errors.Is(err, errGateDied)
+}
+
+func openProcs(cgroup int) (int, error) {
+	procs, err := unix.Openat(cgroup, "cgroup.procs", unix.O_WRONLY|unix.O_CLOEXEC, 0)
 	if err != nil {
-		return nil, os.NewSyscallError("socketpair", err)
+		return -1, fmt.Errorf("open the group's cgroup.procs: %w", err)
 	}
-	g := &gate{socket: os.NewFile(uintptr(ends[0]), "gate"), program: c.program()}
+	return procs, nil
+}
+
+// gateSockets returns the owner's end of a gate's socket, and then the gate's.
+func gateSockets() ([2]int, error) {
+	ends, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_SEQPACKET|unix.SOCK_CLOEXEC|unix.SOCK_NONBLOCK, 0)
+	return ends, os.NewSyscallError("socketpair", err)
+}
+
+func forkGate(c *Command, cgroup, procs int) (*gate, error) {
+	ends, err := gateSockets()
+	if err != nil {
+		return nil, err
+	}
+	g := &gate{socket: os.NewFile(uintptr(ends[0]), "gate")}
 	_ = g.socket.SetReadDeadline(time.Now().Add(GateTimeout)) // It fails only on a closed file.
 	var anchorEnd int
 	if g.anchor, anchorEnd = newAnchor(c); g.anchor != nil {
 		defer unix.Close(anchorEnd)
 	}
 	s := newScript(c, ends[1], procs, anchorEnd)
-	var fd int
-	g.pid, fd, err = s.fork(cgroup)
+	fd := new(int32)
+	g.pid, err = s.fork(s.cloneCall(cgroup, fd))
 	s.pins.Unpin()
 	_ = unix.Close(ends[1])
 	if err == nil {
-		g.leader, err = pidfd.New(fd)
+		g.leader, err = pidfd.New(int(*fd))
 	}
 	if err != nil {
 		_ = g.socket.Close()
@@ -81,22 +102,39 @@ func forkGate(c *Command, cgroup, procs int) (*gate, error) {
 		return nil, fmt.Errorf("cannot start a process: %w", err)
 	}
 
-	said, err := g.receive()
+	anchorPID, err := g.awaitReady()
 	_ = g.socket.SetReadDeadline(time.Time{})
-	g.anchor.adopt(int(said.anchor))
+	g.anchor.adopt(anchorPID)
+	if err != nil {
+		g.abort()
+		return nil, err
+	}
+	return g, nil
+}
+
+// awaitReady returns once the gate is prepared and waiting, with the PID of its anchor.
+func (g *gate) awaitReady() (anchorPID int, err error) {
+	said, err := g.receive()
 	switch {
 	case errors.Is(err, io.EOF):
 		err = errGateDied
 	case err != nil:
 		err = fmt.Errorf("the gate did not get ready: %w", err)
 	case said.step >= 0:
-		err = fmt.Errorf("cannot %s: %w", s.steps[said.step].name, syscall.Errno(said.errno))
+		step := g.receiveSubject()
+		err = fmt.Errorf("cannot %s: %w", step, syscall.Errno(said.errno))
+		if strings.HasPrefix(step, enterDirectory) {
+			err = fault.Tag(report.CodeInvalid, fault.Dir, err)
+		}
 	}
-	if err != nil {
-		g.abort()
-		return nil, err
-	}
-	return g, nil
+	return int(said.anchor), err
+}
+
+// receiveSubject returns the text that follows a message about a failure.
+func (g *gate) receiveSubject() string {
+	subject := make([]byte, maxSubject)
+	n, _ := g.socket.Read(subject)
+	return string(subject[:n])
 }
 
 // receive returns the gate's next message, or io.EOF after an exec or exit.
@@ -115,7 +153,7 @@ func (g *gate) release(ctx context.Context) error {
 	defer g.socket.Close()
 	// A packet socket raises no SIGPIPE.
 	_, sendErr := g.socket.Write([]byte{releaseWord})
-	defer context.AfterFunc(ctx, func() { _ = g.socket.SetReadDeadline(time.Unix(1, 0)) })()
+	defer interruptWhenDone(ctx, g.socket)()
 	said, err := g.receive()
 	switch {
 	case errors.Is(err, os.ErrDeadlineExceeded):
@@ -127,7 +165,7 @@ func (g *gate) release(ctx context.Context) error {
 	case err != nil:
 		return err
 	case said.step == eventExecFailed:
-		return &ExecError{Program: g.program, Errno: syscall.Errno(said.errno)}
+		return &ExecError{Program: g.receiveSubject(), Errno: syscall.Errno(said.errno)}
 	default:
 		return fmt.Errorf("the gate was not released within %v", GateTimeout)
 	}

@@ -34,17 +34,27 @@ type script struct {
 	shell     uintptr
 	shellArgv []uintptr
 
+	// program is the command's name, for a message.
+	program string
+	noExec  bool
+
 	anchor anchorScript
+	// subreaper is nil unless the gate is to be forked by one.
+	subreaper *subreaperScript
 
 	// The gate's only variables.
 	poll    unix.PollFd
 	word    byte
 	head    [128]byte
 	message message
+	// subject and subjectSize are the text that follows a message about a failure.
+	subject, subjectSize uintptr
 
 	// pins keeps alive what the steps refer to by address.
 	pins runtime.Pinner
 }
+
+const enterDirectory = "enter the working directory "
 
 // A step is one system call. Its name completes "cannot ...".
 type step struct {
@@ -106,9 +116,13 @@ func newScript(c *Command, socket, procs, anchor int) *script {
 		s.setCredential(c.Credential)
 	}
 	if c.Dir != "" {
-		s.add("enter the working directory "+strconv.Quote(c.Dir), unix.SYS_CHDIR, s.cString(c.Dir))
+		s.add(enterDirectory+strconv.Quote(c.Dir), unix.SYS_CHDIR, s.cString(c.Dir))
 	}
 
+	if s.noExec = c.NoExec; s.noExec {
+		return s
+	}
+	s.program = c.program()
 	paths := c.candidates()
 	s.programs = s.cStrings(paths)[:len(paths)]
 	s.searching = !strings.Contains(c.program(), "/")

@@ -21,6 +21,7 @@ func TestAnErrorHasItsCodeAndFieldInGoAndInTheReport(t *testing.T) {
 		{func(s *runner.Spec) { s.Nice = new(20) }, report.CodeInvalid, "Nice"},
 		{func(s *runner.Spec) { s.Capture = -1 }, report.CodeInvalid, "Capture"},
 		{func(s *runner.Spec) { s.ReportFile = "/no/such/report" }, report.CodeInvalid, "ReportFile"},
+		{func(s *runner.Spec) { s.Dir = "/no/such" }, report.CodeInvalid, "Dir"},
 		{func(s *runner.Spec) { s.Args = []string{"/no/such"} }, report.CodeExecFailed, "Args"},
 		{func(s *runner.Spec) { s.Sidecars = []runner.Command{{Args: []string{"/no/such"}}} }, report.CodeExecFailed, "Sidecars"},
 	} {

@@ -29,6 +29,9 @@ const (
 	maxRights = 253
 )
 
+// ErrTooLarge is wrapped by Receive for a message over the limit.
+var ErrTooLarge = errors.New("the message is too large")
+
 // Conn sends Out and receives In. Any goroutine may send; one at a time may
 // receive.
 type Conn[Out, In any] struct {
@@ -36,6 +39,8 @@ type Conn[Out, In any] struct {
 	raw  syscall.RawConn
 
 	sending sync.Mutex
+	// maxBytes and maxFiles bound a message that is received. Zero files is no bound.
+	maxBytes, maxFiles int
 
 	// The frame being received, which a deadline may interrupt.
 	frame []byte
@@ -66,8 +71,22 @@ func New[Out, In any](fd int) (*Conn[Out, In], error) {
 	}
 	file := os.NewFile(uintptr(fd), "private socket")
 	raw, err := file.SyscallConn()
-	return &Conn[Out, In]{file: file, raw: raw}, err
+	return &Conn[Out, In]{file: file, raw: raw, maxBytes: MaxMessage}, err
 }
+
+// FromFile is New for a socket that arrived as a file. It closes file.
+func FromFile[Out, In any](file *os.File) (*Conn[Out, In], error) {
+	defer file.Close()
+	fd, err := unix.FcntlInt(file.Fd(), unix.F_DUPFD_CLOEXEC, 3)
+	if err != nil {
+		return nil, fmt.Errorf("private socket: %w", err)
+	}
+	return New[Out, In](fd)
+}
+
+// Limit bounds the messages that Receive takes, for a peer that is not trusted. A larger
+// one gives ErrTooLarge. Call it before the first Receive.
+func (c *Conn[Out, In]) Limit(bytes, files int) { c.maxBytes, c.maxFiles = bytes, files }
 
 // Send sends a message with copies of files, within SendTimeout.
 func (c *Conn[Out, In]) Send(message Out, files ...*os.File) error {
@@ -199,13 +218,16 @@ func (c *Conn[Out, In]) pull(fd int) error {
 		if err := c.keepFiles(control[:controlSize]); err != nil {
 			return err
 		}
+		if c.maxFiles > 0 && len(c.files) > c.maxFiles {
+			return fmt.Errorf("%w: it has more than %d descriptors", ErrTooLarge, c.maxFiles)
+		}
 		if flags&unix.MSG_CTRUNC != 0 {
 			return fmt.Errorf("receive descriptors: %w", unix.EMFILE)
 		}
 		if c.have += n; c.have == headerSize {
 			size := binary.BigEndian.Uint32(c.frame)
-			if size > MaxMessage {
-				return fmt.Errorf("a message of %d bytes is over the limit of %d", size, MaxMessage)
+			if int(size) > c.maxBytes {
+				return fmt.Errorf("%w: %d bytes are over the limit of %d", ErrTooLarge, size, c.maxBytes)
 			}
 			c.frame = append(c.frame, make([]byte, size)...)
 		}
@@ -228,6 +250,13 @@ func (c *Conn[Out, In]) keepFiles(control []byte) error {
 		}
 	}
 	return nil
+}
+
+// DropPartial closes the files of a message that was only partly received. The goroutine
+// that receives calls it when it gives up on the connection.
+func (c *Conn[Out, In]) DropPartial() {
+	CloseAll(c.files)
+	c.frame, c.have, c.files = nil, 0, nil
 }
 
 // Close ends the connection, and a Receive that is waiting.

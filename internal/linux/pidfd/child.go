@@ -48,15 +48,20 @@ func (h *Handle) Reap() (status syscall.WaitStatus, exited bool, err error) {
 	if err != nil || info.pid == 0 {
 		return 0, false, err
 	}
-	status = syscall.WaitStatus(info.status)
-	switch info.code {
+	return WaitStatus(info.code, info.status), true, nil
+}
+
+// WaitStatus converts the si_code and si_status of a child that has ended.
+func WaitStatus(code, siStatus int32) syscall.WaitStatus {
+	status := syscall.WaitStatus(siStatus)
+	switch code {
 	case childExited:
 		status <<= 8
 	case childDumped:
 		status |= 0x80
 	case childKilled:
 	}
-	return status, true, nil
+	return status
 }
 
 // Discard closes the handle on a child that is bound to end. One that is slow to
