@@ -4,7 +4,8 @@
 // A [Relay] empties a pipe into a [Sink]: a [Buffer] that keeps the head and
 // the tail, a writer, an [IdleClock] and a hook, in any combination. A
 // [Feeder] supplies input. A [Terminal] gives the command a pty and relays the
-// caller's keyboard to it. Each has a file to hand to the command, a Start to
+// caller's keyboard to it, either every key or, after [Terminal.Share], only what
+// the command waits for. Each has a file to hand to the command, a Start to
 // call once the command has it, and a Finish to call once the command is gone.
 //
 // # Guarantees

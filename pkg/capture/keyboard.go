@@ -11,33 +11,61 @@ import (
 	"golang.org/x/sys/unix"
 )
 
+// forever is the timeout of a wait that has none.
+const forever = -time.Millisecond
+
 // A keyboard types an input file on a pty. It reads only after poll, so it can
 // be stopped without O_NONBLOCK and takes no key that is meant for the shell.
 type keyboard struct {
-	input  int // a duplicate
-	wake   int // an eventfd, signalled when the state below changes
-	stir   int // an epoll of the terminal's edges, or -1
-	master *os.File
-	done   chan struct{} // nil until start
+	// input is a duplicate of the caller's file.
+	input int
+	// wake is an eventfd, which is signalled when the state under mu changes.
+	wake int
+	// activity is an epoll that is ready after any input or output on the caller's
+	// terminal. It is -1 if the input is not a terminal.
+	activity int
+	master   *os.File
+	// sharing is nil unless [Terminal.Share] was called.
+	sharing *sharing
+	// done is nil until start, and is closed when the keyboard's goroutine ends.
+	done chan struct{}
 
 	interrupted atomic.Bool
 	echo        echo
 
-	mu        sync.Mutex
-	outer     *outerTerminal // nil unless input is a terminal
-	pending   []byte         // typed ahead
+	mu sync.Mutex
+	// outer is nil unless the input is a terminal.
+	outer *outerTerminal
+	// pending was typed before the terminal was made raw, and has yet to be passed on.
+	pending []byte
+	// away is set if the terminal was last seen to be another job's.
+	away      bool
 	suspended bool
 	stopped   bool
 }
 
+// An inputState says what the keyboard may do with its input.
+type inputState int
+
+const (
+	// inputClosed means that the keyboard has stopped.
+	inputClosed inputState = iota
+	// inputAway means that the terminal is another job's for now.
+	inputAway
+	// inputShared means that a line may be read if the command wants one.
+	inputShared
+	// inputTaken means that everything is to be read.
+	inputTaken
+)
+
 func newKeyboard(input, master *os.File, isScreen bool) (*keyboard, error) {
-	k := &keyboard{wake: -1, stir: -1, master: master}
+	k := &keyboard{wake: -1, activity: -1, master: master}
 	var err error
 	if k.input, err = duplicate(input); err != nil {
 		return nil, err
 	}
 	if isTerminal(input) {
-		k.outer = &outerTerminal{fd: k.input, isScreen: isScreen}
+		k.outer = &outerTerminal{fd: k.input, isScreen: isScreen, rawOutput: isScreen}
 	}
 	if err := k.open(); err != nil {
 		k.closeDescriptors()
@@ -52,11 +80,11 @@ func (k *keyboard) open() (err error) {
 		return os.NewSyscallError("eventfd", err)
 	}
 	if k.outer != nil {
-		if k.stir, err = unix.EpollCreate1(unix.EPOLL_CLOEXEC); err != nil {
+		if k.activity, err = unix.EpollCreate1(unix.EPOLL_CLOEXEC); err != nil {
 			return os.NewSyscallError("epoll_create1", err)
 		}
 		edges := unix.EpollEvent{Events: unix.EPOLLIN | unix.EPOLLOUT | unix.EPOLLET}
-		if err := unix.EpollCtl(k.stir, unix.EPOLL_CTL_ADD, k.input, &edges); err != nil {
+		if err := unix.EpollCtl(k.activity, unix.EPOLL_CTL_ADD, k.input, &edges); err != nil {
 			return os.NewSyscallError("epoll_ctl", err)
 		}
 	}
@@ -80,15 +108,30 @@ func (k *keyboard) resize() {
 	}
 }
 
-// acquire reports whether the input may be read, and makes a terminal raw if so.
-func (k *keyboard) acquire() bool {
-	if k.suspended || k.outer != nil && !k.outer.foreground() {
-		return false
+// acquire says how the input may be read now, and makes a terminal raw if all of
+// it is to be. The caller holds mu.
+func (k *keyboard) acquire() inputState {
+	wasAway := k.away
+	if k.away = k.suspended || k.outer != nil && !k.outer.foreground(); k.away {
+		if k.sharing != nil {
+			k.commandFlushed() // What the terminal holds is not the command's to discard.
+		}
+		return inputAway
 	}
-	if k.outer != nil && !k.outer.taken {
+	switch {
+	case k.outer == nil:
+		return inputTaken
+	case k.sharing != nil:
+		if wasAway {
+			k.resize()
+		}
+		if k.followPty(); !k.outer.taken {
+			return inputShared
+		}
+	case !k.outer.taken:
 		k.retake()
 	}
-	return true
+	return inputTaken
 }
 
 func (k *keyboard) retake() {
@@ -103,10 +146,13 @@ func (k *keyboard) suspend(suspended bool) {
 		case k.outer == nil:
 		case suspended:
 			k.outer.giveBack()
-		case k.outer.foreground():
+		case !k.outer.foreground():
+			k.outer.taken = false
+		case k.sharing == nil || k.outer.taken:
 			k.retake()
 		default:
-			k.outer.taken = false
+			k.away = true // The size may have changed meanwhile.
+			k.acquire()
 		}
 		k.signal()
 	})
@@ -136,16 +182,13 @@ func (k *keyboard) run() {
 	buf := make([]byte, 4096)
 	midLine, readable, looks := false, false, 0
 	for {
-		var live, mine bool
+		state, timeout := inputClosed, forever
 		var typed []byte
 		k.locked(func() {
-			live, mine = true, k.acquire()
+			state, timeout = k.acquire(), k.sharing.lingerLeft()
 			typed, k.pending = k.pending, nil
 		})
-		if !live {
-			return
-		}
-		if mine && readable && ready(k.input, unix.POLLIN) != 0 {
+		if state == inputTaken && readable && ready(k.input, unix.POLLIN) != 0 {
 			n, err := unix.Read(k.input, buf)
 			if n > 0 {
 				typed, midLine = append(typed, buf[:n]...), buf[n-1] != '\n'
@@ -154,38 +197,63 @@ func (k *keyboard) run() {
 				return
 			}
 		}
-		if !k.press(typed) {
+		if state == inputClosed || !k.press(typed) {
 			return
 		}
-		if readable = mine && k.await(k.input, -1); !mine {
+		readable = false
+		switch state {
+		case inputTaken:
+			readable = k.await(k.input, timeout)
+		case inputShared:
+			again, ok := k.offerLine(buf)
+			if !ok {
+				return
+			}
+			k.await(-1, again)
+		default:
 			looks = k.awaitForeground(looks)
 		}
 	}
 }
 
-// await waits for a change of state or for fd, and reports whether fd is ready.
-func (k *keyboard) await(fd, timeout int) bool {
-	fds := []unix.PollFd{pollFor(fd, unix.POLLIN), pollFor(k.wake, unix.POLLIN)}
-	_ = poll(fds, timeout) // A failure reads as nothing ready.
+// await waits for a change of state, for fd or for the timeout, and reports
+// whether fd is ready.
+func (k *keyboard) await(fd int, timeout time.Duration) bool {
+	fds := []unix.PollFd{pollFor(fd, unix.POLLIN), pollFor(k.wake, unix.POLLIN), pollFor(-1, unix.POLLIN)}
+	if k.sharing != nil {
+		fds[2] = pollFor(k.sharing.events, unix.POLLIN)
+	}
+	_ = poll(fds, int(timeout.Milliseconds())) // A failure reads as nothing ready.
 	if fds[1].Revents != 0 {
 		_, _ = unix.Read(k.wake, make([]byte, 8))
+	}
+	if fds[2].Revents != 0 {
+		takeEvents(k.sharing.events)
 	}
 	return fds[0].Revents != 0
 }
 
-// awaitForeground returns when it is worth looking again. A shell's fg sends a
-// running job no signal, but it is typed and echoed first: so each stir of the
-// terminal is followed by a few looks, and a quiet terminal wakes nobody.
+// takeEvents empties an edge-triggered epoll, and reports whether it had an event.
+func takeEvents(epoll int) bool {
+	n, _ := unix.EpollWait(epoll, make([]unix.EpollEvent, 2), 0)
+	return n > 0
+}
+
+// awaitForeground returns when it is worth checking again whether this process is
+// in the foreground. A shell's fg sends a running job no signal, but it is typed
+// and echoed first. So any activity on the terminal is followed by a few checks,
+// and a quiet terminal causes none. The argument and the result count the checks
+// that are left.
 func (k *keyboard) awaitForeground(looks int) (left int) {
-	const interval, perStir = 50, 20 // milliseconds, looks
+	const interval, perActivity = 50 * time.Millisecond, 20
 	if looks > 0 {
 		k.await(-1, interval)
 		looks--
 	} else {
-		k.await(k.stir, -1)
+		k.await(k.activity, forever)
 	}
-	if n, _ := unix.EpollWait(k.stir, make([]unix.EpollEvent, 1), 0); n > 0 {
-		return perStir
+	if takeEvents(k.activity) {
+		return perActivity
 	}
 	return looks
 }
@@ -207,7 +275,7 @@ func (k *keyboard) press(keys []byte) bool {
 	if err != nil {
 		return false
 	}
-	if key := modes.Cc[unix.VINTR]; k.stir >= 0 && modes.Lflag&unix.ISIG != 0 && key != 0 && bytes.IndexByte(keys, key) >= 0 {
+	if key := modes.Cc[unix.VINTR]; k.activity >= 0 && modes.Lflag&unix.ISIG != 0 && key != 0 && bytes.IndexByte(keys, key) >= 0 {
 		k.interrupted.Store(true)
 	}
 	if modes.Lflag&unix.ECHO != 0 {
@@ -263,7 +331,10 @@ func (k *keyboard) close() {
 }
 
 func (k *keyboard) closeDescriptors() {
-	for _, fd := range []int{k.input, k.wake, k.stir} {
+	if k.sharing != nil {
+		_ = unix.Close(k.sharing.events)
+	}
+	for _, fd := range []int{k.input, k.wake, k.activity} {
 		if fd >= 0 {
 			_ = unix.Close(fd)
 		}

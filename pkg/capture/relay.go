@@ -51,10 +51,14 @@ type Relay struct {
 	source  *os.File
 	command *os.File
 	// held keeps command open until Finish.
-	held    bool
-	echo    *echo // nil for a pipe
-	started bool
-	done    chan struct{}
+	held bool
+	echo *echo // nil for a pipe
+	// read takes the next chunk from source, and beforeOutput, if set, changes a
+	// chunk on its way to a file.
+	read         func(fd int, buf []byte) ([]byte, error)
+	beforeOutput func(file int, chunk []byte) []byte
+	started      bool
+	done         chan struct{}
 	// delivering is set from the read of a chunk until the sink has taken it.
 	delivering atomic.Bool
 	chunks     atomic.Int64
@@ -90,7 +94,7 @@ func newRelay(source, command *os.File, sink Sink) (*Relay, error) {
 		}
 		sink.To = outlet(fd)
 	}
-	r := &Relay{sink: sink, source: source, command: command, done: make(chan struct{})}
+	r := &Relay{sink: sink, source: source, command: command, read: readChunk, done: make(chan struct{})}
 	sink.Clock.consult(func() bool { return !r.delivering.Load() && queued(source) > 0 })
 	return r, nil
 }
@@ -175,26 +179,31 @@ func (r *Relay) take(fd int, buf []byte) ([]byte, error) {
 }
 
 func (r *Relay) record(fd int, buf []byte) ([]byte, error) {
-	n, err := unix.Read(fd, buf)
+	chunk, err := r.read(fd, buf)
 	switch {
 	case errors.Is(err, unix.EIO): // A pty's end of file.
 		return nil, nil
-	case n <= 0:
+	case len(chunk) == 0:
 		return nil, os.NewSyscallError("read", err)
 	}
-	if !r.echo.explains(buf[:n]) {
+	if !r.echo.explains(chunk) {
 		r.sink.Clock.touch()
 	}
 	if keep := r.sink.Keep; keep != nil {
 		before := keep.Overflowed()
-		if _, err := keep.Write(buf[:n]); err != nil {
+		if _, err := keep.Write(chunk); err != nil {
 			return nil, err
 		}
 		if !before && keep.Overflowed() && r.sink.OnOverflow != nil {
 			r.sink.OnOverflow()
 		}
 	}
-	return buf[:n], nil
+	return chunk, nil
+}
+
+func readChunk(fd int, buf []byte) ([]byte, error) {
+	n, err := unix.Read(fd, buf)
+	return buf[:max(n, 0)], err
 }
 
 func (r *Relay) deliver(chunk []byte) error {
@@ -211,6 +220,9 @@ func (r *Relay) deliver(chunk []byte) error {
 	}
 	r.sink.Clock.Pause()
 	defer r.sink.Clock.Resume()
+	if file, ok := r.sink.To.(outlet); ok && r.beforeOutput != nil {
+		chunk = r.beforeOutput(int(file), chunk)
+	}
 	_, err := r.sink.To.Write(chunk)
 	return err
 }

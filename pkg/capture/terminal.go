@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"syscall"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -18,6 +19,7 @@ import (
 // is kept raw while the calling program is in the foreground, so that every
 // key has its meaning on the pty. In the background it is neither read nor
 // changed. Any other input is typed without echo and followed by Ctrl-D.
+// [Terminal.Share] leaves the input terminal alone for as long as it can.
 //
 // The caller connects SIGWINCH to Resize, and job control to Suspend and
 // Resume. These may be called from any goroutine, also after Finish.
@@ -68,17 +70,52 @@ func openPty() (master, slave *os.File, err error) {
 		if err := unix.IoctlSetPointerInt(fd, unix.TIOCSPTLCK, 0); err != nil {
 			return err
 		}
-		peer, _, errno := unix.Syscall(unix.SYS_IOCTL, uintptr(fd), unix.TIOCGPTPEER, unix.O_RDWR|unix.O_NOCTTY|unix.O_CLOEXEC)
-		if errno != 0 {
-			return errno
+		peer, err := openSlave(fd, 0)
+		if err == nil {
+			slave = os.NewFile(uintptr(peer), "pty")
 		}
-		slave = os.NewFile(peer, "pty")
-		return nil
+		return err
 	})
 	if err != nil {
 		return nil, nil, errors.Join(err, master.Close())
 	}
 	return master, slave, nil
+}
+
+func openSlave(master int, flags uintptr) (int, error) {
+	slave, _, errno := unix.Syscall(unix.SYS_IOCTL, uintptr(master), unix.TIOCGPTPEER, flags|unix.O_RDWR|unix.O_NOCTTY|unix.O_CLOEXEC)
+	if errno != 0 {
+		return -1, errno
+	}
+	return int(slave), nil
+}
+
+// Share leaves the input terminal as it is, and takes a line from it only when the
+// command waits for one. What the command does not read stays there for the next
+// program. The terminal is raw only while the command has changed the settings of
+// its pty.
+//
+// At other times Ctrl-C, Ctrl-\ and Ctrl-Z signal the calling program, which
+// should pass them to [Terminal.Signal]. Call Share before the command starts. It
+// does nothing unless the input and the Sink's To are both terminals.
+func (t *Terminal) Share() error {
+	k := t.keyboard
+	if k.outer == nil || !k.outer.isScreen || k.sharing != nil {
+		return nil
+	}
+	if err := k.share(t.File()); err != nil {
+		return fmt.Errorf("share the terminal: %w", err)
+	}
+	t.relay.read, t.relay.beforeOutput = k.sharing.packets.read, k.beforeOutput
+	return nil
+}
+
+// Signal sends SIGINT, SIGQUIT or SIGTSTP to the job in the pty's foreground, as
+// the key for that signal would.
+func (t *Terminal) Signal(sig syscall.Signal) error {
+	return control(t.keyboard.master, func(fd int) error {
+		return os.NewSyscallError("TIOCSIG", unix.IoctlSetInt(fd, unix.TIOCSIG, int(sig)))
+	})
 }
 
 // File returns the command's side of the pty, which is to be its controlling

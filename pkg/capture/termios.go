@@ -11,7 +11,11 @@ import (
 type outerTerminal struct {
 	fd int
 	// isScreen is set if the pty's output comes here too.
-	isScreen   bool
+	isScreen bool
+	// rawOutput is set if the terminal, while it is taken, is to print the pty's
+	// output unchanged.
+	rawOutput bool
+	// taken is set while the terminal is raw. saved is its settings from before.
 	taken      bool
 	saved, raw unix.Termios
 }
@@ -45,12 +49,23 @@ func (o *outerTerminal) take() (typed []byte) {
 	o.raw.Iflag &^= unix.IGNBRK | unix.BRKINT | unix.PARMRK | unix.ISTRIP | unix.INLCR | unix.IGNCR | unix.ICRNL | unix.IXON
 	o.raw.Lflag &^= unix.ECHO | unix.ECHONL | unix.ICANON | unix.ISIG | unix.IEXTEN
 	o.raw.Cc[unix.VMIN], o.raw.Cc[unix.VTIME] = 1, 0
-	if o.isScreen {
+	if o.rawOutput {
 		o.raw.Oflag &^= unix.OPOST
 	}
 	// TCSETS neither discards input nor waits for output.
 	o.taken = unix.IoctlSetTermios(o.fd, unix.TCSETS, &o.raw) == nil
 	return typed
+}
+
+// setRawOutput changes rawOutput, at once if the terminal is taken.
+func (o *outerTerminal) setRawOutput(raw bool) {
+	if o.taken && raw != o.rawOutput {
+		if o.raw.Oflag = o.saved.Oflag; raw {
+			o.raw.Oflag &^= unix.OPOST
+		}
+		_ = unix.IoctlSetTermios(o.fd, unix.TCSETS, &o.raw) // It fails only once hung up.
+	}
+	o.rawOutput = raw
 }
 
 // typedAhead reads the finished lines of a terminal in canonical mode. Leaving
@@ -71,8 +86,7 @@ func (o *outerTerminal) typedAhead(eof byte) (typed []byte) {
 	return typed
 }
 
-// giveBack undoes take. If the terminal was raw already, another relay has it
-// and may have restored it by now; in the background it is the shell's.
+// giveBack undoes take.
 func (o *outerTerminal) giveBack() {
 	o.restore(o.saved)
 	o.taken = false
@@ -85,10 +99,23 @@ func (o *outerTerminal) giveBackKeys() {
 	o.restore(modes)
 }
 
+// restore sets the terminal's settings, unless this process is in the background,
+// where they are the shell's.
 func (o *outerTerminal) restore(modes unix.Termios) {
-	if o.taken && o.saved != o.raw && o.foreground() {
-		_ = unix.IoctlSetTermios(o.fd, unix.TCSETS, &modes) // It fails only once hung up.
+	if !o.taken || o.saved == o.raw || !o.foreground() {
+		return
 	}
+	// If the input was raw already, another relay had made it so, and may have
+	// restored it by now. Only the output is then this one's to restore.
+	if o.saved.Iflag == o.raw.Iflag && o.saved.Lflag == o.raw.Lflag && o.saved.Cc == o.raw.Cc {
+		now, err := unix.IoctlGetTermios(o.fd, unix.TCGETS)
+		if err != nil {
+			return
+		}
+		now.Oflag = modes.Oflag
+		modes = *now
+	}
+	_ = unix.IoctlSetTermios(o.fd, unix.TCSETS, &modes) // It fails only once hung up.
 }
 
 // configure gives a new pty its first settings. outer may be nil.
