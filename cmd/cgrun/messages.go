@@ -4,15 +4,19 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"syscall"
 
 	"github.com/cgrun/cgrun/internal/config/units"
 	"github.com/cgrun/cgrun/pkg/report"
 )
 
 // notices are what cgrun says by default: nothing, unless it ended the run,
-// killed something or failed.
+// killed something or failed, or the command crashed.
 func notices(r *report.Report) []string {
 	var lines []string
+	if line := crash(r); line != "" {
+		lines = append(lines, line)
+	}
 	why := intervention(r)
 	if r.Cleanup != nil && r.Cleanup.KilledTotal > 0 {
 		killed := "killed " + processes(r.Cleanup.Killed, r.Cleanup.KilledTotal, "leftover ", 3)
@@ -73,10 +77,31 @@ func intervention(r *report.Report) string {
 	return why
 }
 
+// crash names the signal that the command crashed with, if it did. The caller's shell
+// would have done so, but sees cgrun exit normally.
+func crash(r *report.Report) string {
+	// These are the signals whose default action is to dump core.
+	crashes := []syscall.Signal{
+		syscall.SIGQUIT, syscall.SIGILL, syscall.SIGTRAP, syscall.SIGABRT, syscall.SIGBUS,
+		syscall.SIGFPE, syscall.SIGSEGV, syscall.SIGXCPU, syscall.SIGXFSZ, syscall.SIGSYS,
+	}
+	sig, err := units.ParseSignal(r.Signal)
+	if r.Outcome != report.Signaled || err != nil || !slices.Contains(crashes, sig) {
+		return ""
+	}
+	meaning := sig.String()
+	if r.CoreDumped {
+		meaning += ", core dumped"
+	}
+	return fmt.Sprintf("the command died of %s (%s)", r.Signal, meaning)
+}
+
 func ending(s report.Status) string {
 	switch {
 	case s.ExitCode != nil:
 		return fmt.Sprintf("exited with %d", *s.ExitCode)
+	case s.CoreDumped:
+		return "died of " + s.Signal + " (core dumped)"
 	case s.Signal != "":
 		return "died of " + s.Signal
 	}

@@ -40,7 +40,7 @@ func (d *draft) applySettings(files []Setting, onTerminal bool) error {
 	case "never":
 		d.Spec.Terminal = runner.TerminalNever
 	default:
-		d.Spec.Terminal = runner.TerminalAuto
+		d.Spec.Terminal = runner.TerminalShared
 	}
 	d.warnOfValues()
 	return d.locate(cmp.Or(d.checkContradictions(), runner.Validate(d.Spec)))

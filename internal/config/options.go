@@ -67,7 +67,7 @@ func (d *draft) streamOptions() []Option {
 		choice("on-overflow", fault.StopOnOverflow, "what more output than that does", &d.overflow, "truncate", "stop").withDefault("truncate"),
 		toggle("strict-output", fault.Strict, "release output only after exit 0, no overflow and a clean verdict", &d.Spec.Strict),
 		path("stdin", fault.Stdin, "inherit|null|FILE", "the command's input", &d.Stdin).withDefault("inherit"),
-		choice("tty", fault.Terminal, "give the command its own terminal; auto does when stdin and stdout are terminals", &d.tty, "auto", "always", "never").withDefault("auto"),
+		choice("tty", fault.Terminal, "give the command its own terminal; auto does when it runs on yours", &d.tty, "auto", "always", "never").withDefault("auto"),
 	}
 }
 

@@ -24,16 +24,22 @@ func endsJob(sig syscall.Signal) bool {
 // forward passes a signal on to the command. That includes one which the caller
 // ignores: the command starts with it ignored too, but may install a handler.
 func forward(p *runner.Process, event sigaction.Event) {
-	var err error
-	if sig := event.Signal; endingSignals.Has(sig) {
+	sig, err := event.Signal, errors.ErrUnsupported
+	if event.FromKernel && (sig == syscall.SIGINT || sig == syscall.SIGQUIT) {
+		// A key raised it. If the command is a shell, the key is meant for its job.
+		err = p.SignalForeground(sig)
+	}
+	switch {
+	case err == nil:
+	case endingSignals.Has(sig) && !sigaction.Ignored(sig):
 		err = p.Signal(sig)
-	} else {
+	default:
 		// The command's children may have no handler for it, and would die.
 		err = p.SignalLeader(sig)
 	}
 	// If the run waits for what the command left behind, nothing else would let
 	// Ctrl-C end that wait.
-	if errors.Is(err, os.ErrProcessDone) && endsJob(event.Signal) {
+	if errors.Is(err, os.ErrProcessDone) && endsJob(sig) {
 		p.Stop()
 	}
 }

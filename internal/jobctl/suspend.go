@@ -62,28 +62,48 @@ func (c *control) take() (taken requests) {
 // still be stopped while it prints the result. The run's errors are dropped: they
 // say that it is over.
 func (c *control) follow(p *runner.Process) {
+	// keyPassedOn is set after a Ctrl-Z that reached this process's whole group and
+	// then went on to the pty.
+	keyPassedOn := false
 	for {
 		select {
 		case <-p.Paused():
 			// The command has stopped on its pty. Without a shell, nobody would
 			// continue this process.
-			if _, hasShell := foregroundGroup(); hasShell {
-				c.suspend(p, syscall.SIGTSTP, true)
+			if _, hasShell := foregroundGroup(); hasShell || keyPassedOn {
+				c.suspend(p, syscall.SIGTSTP, !keyPassedOn)
 			}
+			keyPassedOn = false
 		case <-c.changed:
 			asked := c.take()
 			if asked.resize {
 				_ = p.Resize()
 			}
 			if asked.resume {
-				_ = p.Resume()
-				_ = p.Signal(syscall.SIGCONT)
+				keyPassedOn = false
+				resume(p)
 			}
-			if sig := asked.stop.Signal; sig != 0 {
-				c.suspend(p, sig, false)
+			switch stop := asked.stop; {
+			case stop.Signal == 0:
+			case stop.Signal == syscall.SIGTSTP && stop.FromKernel && p.SignalForeground(stop.Signal) == nil:
+				// The command may tidy up first, or be a shell that stops a job of its
+				// own. If it stops, Paused will tick.
+				keyPassedOn = true
+			default:
+				c.suspend(p, stop.Signal, false)
 			}
 		}
 	}
+}
+
+// resume passes on a CONT that did not end a suspension of this package's.
+func resume(p *runner.Process) {
+	select {
+	case <-p.Paused(): // The CONT is about to undo that stop.
+	default:
+	}
+	_ = p.Resume()
+	_ = p.Signal(syscall.SIGCONT)
 }
 
 // suspend freezes the run and stops this process with sig, until both are

@@ -24,6 +24,8 @@ type anchorScript struct {
 	// linkSlot is a number that closing spares, for the link's pidfd.
 	linkSlot uintptr
 	closing  []step
+	// root is the path "/". The two go there, so as not to keep a file system busy.
+	root uintptr
 
 	// The only variables of the anchor and the link.
 	link, group int32
@@ -36,7 +38,7 @@ func (s *script) planAnchor(pipe, terminal int) {
 	slot := claim(map[int]bool{pipe: true, terminal: true}, 0)
 	var closing script
 	closing.closeAllBut(pipe, terminal, slot)
-	s.anchor = anchorScript{before: len(s.steps), pipe: uintptr(pipe), terminal: uintptr(terminal), linkSlot: uintptr(slot), closing: closing.steps}
+	s.anchor = anchorScript{before: len(s.steps), pipe: uintptr(pipe), terminal: uintptr(terminal), linkSlot: uintptr(slot), closing: closing.steps, root: s.cString("/")}
 }
 
 // fork returns only in the gate, with the anchor's PID. A failure, which costs
@@ -86,6 +88,7 @@ func (a *anchorScript) awaitOwner() {
 	for i := range a.closing {
 		sys(unix.SYS_CLOSE_RANGE, a.closing[i].args[0], a.closing[i].args[1], 0, 0)
 	}
+	sys(unix.SYS_CHDIR, a.root, 0, 0, 0)
 	a.poll.Fd = int32(a.pipe)
 	sys(unix.SYS_PPOLL, uintptr(unsafe.Pointer(&a.poll)), 1, 0, 0)
 }

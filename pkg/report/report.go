@@ -91,11 +91,13 @@ const (
 	SupervisorLost    Outcome = "supervisor_lost"
 )
 
-// Status is how a group's leader ended. Both fields are absent if nobody saw.
+// Status is how a group's leader ended. Every field is absent if nobody saw.
 type Status struct {
 	ExitCode *int `json:"exit_code,omitempty"`
 	// Signal is a name such as "SIGTERM".
 	Signal string `json:"signal,omitempty"`
+	// CoreDumped says that the kernel wrote a core dump for that signal.
+	CoreDumped bool `json:"core_dumped,omitempty"`
 }
 
 // Streams is what became of one command's standard streams.

@@ -25,11 +25,18 @@ func (p *Process) Stop() { p.run.Stop() }
 
 // Signal sends sig to the main command's process group. If its leader had ended
 // already, the other members still get it, and the error is os.ErrProcessDone.
+// SIGHUP also thaws a frozen run.
 func (p *Process) Signal(sig syscall.Signal) error { return p.run.Signal(sig) }
 
 // SignalLeader sends sig to the main command's first process alone. Once that
 // has ended, the error is os.ErrProcessDone.
 func (p *Process) SignalLeader(sig syscall.Signal) error { return p.run.SignalLeader(sig) }
+
+// SignalForeground sends SIGINT, SIGQUIT or SIGTSTP to the job in the foreground
+// of the main command's pty, as the key for that signal would. The error is
+// errors.ErrUnsupported if the command has no pty that stands for a terminal of
+// the caller's, and os.ErrProcessDone once its first process has ended.
+func (p *Process) SignalForeground(sig syscall.Signal) error { return p.run.SignalForeground(sig) }
 
 // Suspend freezes the whole run and gives the caller's terminal back, until
 // [Process.Resume]. The idle clock waits; the Timeout does not. Where the cgroup

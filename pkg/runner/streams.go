@@ -69,4 +69,13 @@ const (
 	// TerminalAlways puts Stdout on a pty wherever it leads. Stdin is typed on
 	// it, unless Stdout is a terminal and Stdin is not.
 	TerminalAlways
+	// TerminalShared is like TerminalAuto, but takes from the caller's terminal
+	// only the input that the command waits for, and makes that terminal raw only
+	// while the command has changed its pty's settings. At other times Ctrl-C,
+	// Ctrl-\ and Ctrl-Z signal the calling program, which must catch them and call
+	// [Process.SignalForeground].
+	//
+	// If Stdin is neither nil nor a terminal, the command still gets a pty, as its
+	// /dev/tty, provided that Stdout or Stderr is the caller's controlling terminal.
+	TerminalShared
 )

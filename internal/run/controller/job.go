@@ -10,6 +10,7 @@ import (
 
 	"github.com/cgrun/cgrun/internal/linux/proc"
 	"github.com/cgrun/cgrun/internal/run/stdio"
+	"github.com/cgrun/cgrun/pkg/pidfdgroup"
 )
 
 // freezeTime bounds the wait for processes that are stuck in the kernel. They freeze
@@ -91,6 +92,10 @@ func (j *job) Resize() error {
 		}
 		return j.tree.signalGroup(syscall.SIGWINCH)
 	})
+}
+
+func (j *job) SignalForeground(sig syscall.Signal) error {
+	return j.tree.withMainGroup(func(pidfdgroup.Group) error { return j.streams.SignalForeground(sig) })
 }
 
 func (j *job) Paused() <-chan struct{} { return j.paused }

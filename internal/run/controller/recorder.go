@@ -71,7 +71,14 @@ func seconds(limit time.Duration) *float64 {
 // open opens and empties the report's file, if there is one, and makes the run known
 // in the history.
 func (r *recorder) open(spec *Spec) (err error) {
-	r.destination.History = spec.History
+	if spec.History != nil {
+		// The supervisor and the standby do not stay in this working directory.
+		history := *spec.History
+		if dir, err := filepath.Abs(history.Dir); err == nil && history.Dir != "" {
+			history.Dir = dir
+		}
+		r.destination.History = &history
+	}
 	if spec.ReportFile != "" {
 		r.destination.File, err = record.OpenFile(spec.ReportFile, spec.openFile)
 	}

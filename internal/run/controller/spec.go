@@ -159,7 +159,7 @@ func (s *Spec) streamOptions() stdio.Options {
 	options := s.Streams
 	// The kernel hangs up a leader's group when the leader exits on a pty, which
 	// would end the very processes that the run is to wait for.
-	if s.WaitAll && options.Terminal == stdio.TerminalAuto {
+	if s.WaitAll && (options.Terminal == stdio.TerminalAuto || options.Terminal == stdio.TerminalShared) {
 		options.Terminal = stdio.TerminalNever
 	}
 	if user := s.credential(); user != nil {

@@ -56,7 +56,7 @@ func spawnSupervisor(id string, lifeline *os.File, cgroup *scope.Cgroup) (*super
 	}
 	s := &supervisorConn{conn: conn}
 	if s.stderr, err = reexec.MemoryFile("supervisor log"); err == nil {
-		s.pid, s.process, err = reexec.Start([]string{protocol.Role, id}, []*os.File{s.stderr, peer, lifeline}, attr)
+		s.pid, s.process, err = reexec.Start([]string{protocol.Role, id}, "", []*os.File{s.stderr, peer, lifeline}, attr)
 	}
 	if err != nil {
 		s.close()

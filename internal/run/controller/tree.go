@@ -108,6 +108,11 @@ func (t *ownedTree) waitForLeader(ctx context.Context) error { return t.owner.Wa
 // signalGroup signals the main command's group.
 func (t *ownedTree) signalGroup(sig syscall.Signal) error {
 	return t.withMainGroup(func(main pidfdgroup.Group) error {
+		if sig == syscall.SIGHUP && t.scope != nil {
+			// A frozen command could not act on a hang-up, and would outlive its terminal.
+			// The kernel continues a stopped job for the same reason.
+			defer t.scope.Payload.Thaw() //nolint:errcheck // The caller asked only for the signal.
+		}
 		err := t.owner.Signal(main, sig)
 		if !errors.Is(err, pidfdgroup.ErrUnsupported) {
 			return err

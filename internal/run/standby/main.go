@@ -11,6 +11,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/cgrun/cgrun/internal/linux/reexec"
+	"github.com/cgrun/cgrun/internal/linux/sigaction"
 	"github.com/cgrun/cgrun/internal/run/protocol"
 	"github.com/cgrun/cgrun/internal/run/record"
 	"github.com/cgrun/cgrun/internal/state/live"
@@ -25,6 +26,7 @@ const exitTime = 5 * time.Second
 // Main is the whole life of a standby. It does not return.
 func Main() {
 	reexec.ExitUnlessOwnCaller(lifelineFD, ordersFD)
+	sigaction.Discard()
 	for fd := lifelineFD; fd < destinationFD+destinationFDs; fd++ {
 		unix.CloseOnExec(fd)
 	}

@@ -102,7 +102,7 @@ func (s *Standby) start(o Options) (err error) {
 	}
 	// The kernel sends Pdeathsig when the calling thread ends, which may be before the
 	// process does. The standby then merely starts to wait for its lifeline.
-	s.pid, s.process, err = reexec.Start([]string{Role, o.ID, o.ScopeDir},
+	s.pid, s.process, err = reexec.Start([]string{Role, o.ID, o.ScopeDir}, "/",
 		append([]*os.File{nil, watched, s.orders}, files...), syscall.SysProcAttr{Pdeathsig: unix.SIGCONT})
 	// An exec that gains privileges, as by file capabilities, clears Pdeathsig.
 	if err == nil && o.Dormant && !reexec.GainedPrivileges() {

@@ -69,7 +69,7 @@ func (s *Set) open(i int, streams Streams) error {
 		return err
 	}
 	if i == 0 {
-		if stdin, err = s.openTerminal(stdin, streams.Stdout); err != nil {
+		if stdin, err = s.openTerminal(stdin, streams); err != nil {
 			return err
 		}
 	}
@@ -103,9 +103,9 @@ func (s *Set) openInput(i int, from io.Reader) (*os.File, error) {
 }
 
 func (s *Set) openOutput(i int, stderr bool, to io.Writer) (*os.File, error) {
-	// The caller's terminal is in raw mode while there is a pty, so everything that
+	// The caller's terminal may be in raw mode while there is a pty, so everything that
 	// is bound for it must go by way of the pty.
-	if s.terminal != nil && (i == 0 && !stderr || sameDestination(to, s.options.Commands[0].Stdout)) {
+	if s.terminal != nil && (i == 0 && stderr == s.terminal.carriesStderr || sameDestination(to, s.terminal.screen)) {
 		return s.terminal.File(), nil
 	}
 	if file, ok := to.(*os.File); ok && !s.mustRead(i) {

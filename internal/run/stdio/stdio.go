@@ -56,6 +56,7 @@ const (
 	TerminalNever TerminalMode = iota
 	TerminalAuto
 	TerminalAlways
+	TerminalShared
 )
 
 // Validate refuses options that are wrong on any host.
@@ -65,7 +66,7 @@ func (o *Options) Validate() error {
 			return fault.Tag(report.CodeInvalid, fault.Capture, err)
 		}
 	}
-	if o.Terminal < TerminalNever || o.Terminal > TerminalAlways {
+	if o.Terminal < TerminalNever || o.Terminal > TerminalShared {
 		return fault.Invalid(fault.Terminal, "there is no terminal mode %d", o.Terminal)
 	}
 	for _, streams := range o.Commands {

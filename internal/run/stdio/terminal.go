@@ -1,8 +1,10 @@
 package stdio
 
 import (
+	"errors"
 	"io"
 	"os"
+	"syscall"
 
 	"golang.org/x/sys/unix"
 
@@ -18,36 +20,81 @@ type terminal struct {
 	followsCaller bool
 	// carriesStdin means that the command's input is typed on the pty.
 	carriesStdin bool
+	// screen is where the pty's output goes. With carriesStderr it is the writer of
+	// stderr, and stdout does not go by way of the pty.
+	screen        io.Writer
+	carriesStderr bool
 }
 
 // openTerminal opens the main command's pty, if it is to have one, and returns the
 // command's standard input.
-func (s *Set) openTerminal(stdin *os.File, to io.Writer) (*os.File, error) {
-	if s.options.Terminal == TerminalNever {
+func (s *Set) openTerminal(stdin *os.File, streams Streams) (*os.File, error) {
+	to, carriesStderr, wanted := s.chooseScreen(stdin, streams)
+	if !wanted {
 		return stdin, nil
 	}
 	screen, _ := to.(*os.File)
 	hasKeys, hasScreen := terminalDevice(stdin) != 0, terminalDevice(screen) != 0
-	if s.options.Terminal == TerminalAuto && (!hasKeys || !hasScreen) {
-		return stdin, nil
-	}
 	keys := stdin
 	if hasScreen && !hasKeys {
 		keys = screen
 	}
-	out, err := s.newOutput(0, false, to)
+	out, err := s.newOutput(0, carriesStderr, to)
 	if err != nil {
 		return nil, err
 	}
 	pty, err := capture.NewTerminal(keys, out.sink)
 	if err != nil {
-		return nil, fault.New(report.CodeUnavailable, fault.Terminal, "cannot give the command a terminal: "+err.Error(), "use "+fault.Terminal.Is("never"))
+		return nil, noTerminal(err)
 	}
-	s.terminal = &terminal{Terminal: pty, followsCaller: hasKeys || hasScreen, carriesStdin: keys == stdin}
+	s.terminal = &terminal{Terminal: pty, screen: to, followsCaller: hasKeys || hasScreen, carriesStdin: keys == stdin, carriesStderr: carriesStderr}
 	if s.terminal.carriesStdin {
 		stdin = pty.File()
 	}
-	return stdin, s.addOutput(out, pty)
+	if err := s.addOutput(out, pty); err != nil || s.options.Terminal != TerminalShared {
+		return stdin, err
+	}
+	if err := pty.Share(); err != nil {
+		return nil, noTerminal(err)
+	}
+	return stdin, nil
+}
+
+// chooseScreen says whether the main command gets a pty, and where its output then
+// goes: to the writer of stdout, or to that of stderr.
+func (s *Set) chooseScreen(stdin *os.File, streams Streams) (to io.Writer, isStderr, wanted bool) {
+	stdout, _ := streams.Stdout.(*os.File)
+	stderr, _ := streams.Stderr.(*os.File)
+	switch mode := s.options.Terminal; {
+	case mode == TerminalNever:
+		return nil, false, false
+	case mode == TerminalAlways:
+		return streams.Stdout, false, true
+	case terminalDevice(stdin) != 0:
+		return streams.Stdout, false, terminalDevice(stdout) != 0
+	case mode != TerminalShared || streams.Stdin == nil:
+		return nil, false, false
+	case isControlling(stdout):
+		// The input is redirected, so the command can ask its user only on /dev/tty.
+		return stdout, false, true
+	default:
+		return stderr, true, isControlling(stderr)
+	}
+}
+
+func noTerminal(cause error) error {
+	return fault.New(report.CodeUnavailable, fault.Terminal, "cannot give the command a terminal: "+cause.Error(), "use "+fault.Terminal.Is("never"))
+}
+
+// isControlling reports whether f is this process's controlling terminal.
+func isControlling(f *os.File) (is bool) {
+	if conn, err := f.SyscallConn(); err == nil {
+		_ = conn.Control(func(fd uintptr) {
+			_, err := unix.IoctlGetUint32(int(fd), unix.TIOCGPGRP)
+			is = err == nil
+		})
+	}
+	return is
 }
 
 // terminalDevice returns the number of the terminal that f leads to, even by way of
@@ -75,4 +122,13 @@ func (s *Set) Resize() bool {
 	}
 	s.terminal.Resize()
 	return true
+}
+
+// SignalForeground signals the job in the foreground of the main command's pty. The
+// error is errors.ErrUnsupported unless that pty stands for a terminal of the caller's.
+func (s *Set) SignalForeground(sig syscall.Signal) error {
+	if s.terminal == nil || !s.terminal.followsCaller {
+		return errors.ErrUnsupported
+	}
+	return s.terminal.Signal(sig)
 }

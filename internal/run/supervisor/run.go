@@ -128,6 +128,7 @@ func (s *supervisor) reason() report.Outcome {
 
 // wait returns when the run has ended, with the reason. outlived is from watchOOMKills.
 func (s *supervisor) wait(outlived *atomic.Int64) report.Outcome {
+	defer s.thawWhenLeaderDies()()
 	ended := func() bool {
 		_, ended := s.launcher.status(0)
 		return ended
@@ -225,7 +226,7 @@ func (s *supervisor) status(i int, running map[int]bool) report.Status {
 	case !ended || !running[i]:
 		return report.Status{}
 	case status.Signaled():
-		return report.Status{Signal: units.SignalName(status.Signal())}
+		return report.Status{Signal: units.SignalName(status.Signal()), CoreDumped: status.CoreDump()}
 	default:
 		return report.Status{ExitCode: new(status.ExitStatus())}
 	}

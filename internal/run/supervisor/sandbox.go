@@ -123,6 +123,25 @@ func (b *sandboxed) status(i int) (syscall.WaitStatus, bool) {
 	return status, ended
 }
 
+// thawWhenLeaderDies thaws a sandbox once its main leader has died, until stop is called.
+// A signal can kill a frozen process, but a frozen init could not report that.
+func (s *supervisor) thawWhenLeaderDies() (stop func()) {
+	if s.plan.Sandbox == nil || s.scope == nil {
+		return func() {}
+	}
+	ctx, cancel := context.WithCancel(context.Background())
+	var watcher sync.WaitGroup
+	watcher.Go(func() {
+		if s.owner.Wait(ctx, s.tree.Groups[0]) == nil {
+			_ = s.scope.Payload.Thaw() // If that fails, the controller's deadline ends the run.
+		}
+	})
+	return func() {
+		cancel()
+		watcher.Wait()
+	}
+}
+
 // endSandboxJobControl ends the two idle processes that make Ctrl-Z work in a sandbox. It
 // comes before the teardown, which freezes the init that has to do it.
 func (s *supervisor) endSandboxJobControl() {

@@ -11,7 +11,6 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"os/signal"
 	"sync/atomic"
 	"syscall"
 	"time"
@@ -20,6 +19,7 @@ import (
 
 	"github.com/cgrun/cgrun/internal/linux/fdpass"
 	"github.com/cgrun/cgrun/internal/linux/reexec"
+	"github.com/cgrun/cgrun/internal/linux/sigaction"
 	"github.com/cgrun/cgrun/internal/run/protocol"
 	"github.com/cgrun/cgrun/internal/run/record"
 	"github.com/cgrun/cgrun/internal/run/teardown"
@@ -90,16 +90,20 @@ func serve() error {
 	return s.deliver(final)
 }
 
-// begin makes a signal to this process a request to stop the run, and reads the plan.
-func (s *supervisor) begin() (err error) {
-	signals := make(chan os.Signal, 1)
-	signal.Notify(signals, unix.SIGTERM, unix.SIGINT, unix.SIGHUP, unix.SIGQUIT)
-	go func() {
-		<-signals
-		s.signalledAt.Store(new(time.Now()))
+// signalled takes TERM, INT, HUP and QUIT as a request to stop the run, and drops every
+// other signal.
+func (s *supervisor) signalled(event sigaction.Event) {
+	if sigaction.Of(unix.SIGTERM, unix.SIGINT, unix.SIGHUP, unix.SIGQUIT).Has(event.Signal) {
+		s.signalledAt.CompareAndSwap(nil, new(time.Now()))
 		s.cancel(stopReason(report.Stopped))
-	}()
+	}
+}
 
+// begin catches signals, and reads the plan.
+func (s *supervisor) begin() (err error) {
+	if err := sigaction.Catch(sigaction.All, s.signalled); err != nil {
+		return err
+	}
 	if s.conn, err = fdpass.New[protocol.Event, protocol.Request](protocol.SocketFD); err != nil {
 		return err
 	}
@@ -141,6 +145,9 @@ func (s *supervisor) listen() {
 			close(s.acked)
 			return
 		case request.Release:
+			// The gates have the caller's working directory by now. If this process
+			// stayed there, its file system could not be unmounted.
+			_ = os.Chdir("/")
 			close(s.released)
 		case request.Signal != 0:
 			offer(s.passedOn, request.Signal)

@@ -12,7 +12,6 @@ import (
 	"fmt"
 	"io"
 	"os"
-	"os/signal"
 	"sync/atomic"
 	"syscall"
 
@@ -20,6 +19,7 @@ import (
 
 	"github.com/cgrun/cgrun/internal/linux/fdpass"
 	"github.com/cgrun/cgrun/internal/linux/reexec"
+	"github.com/cgrun/cgrun/internal/linux/sigaction"
 	"github.com/cgrun/cgrun/internal/linux/threads"
 	"github.com/cgrun/cgrun/internal/sandbox/network"
 	"github.com/cgrun/cgrun/pkg/pidfdgroup"
@@ -63,9 +63,8 @@ type sandboxInit struct {
 
 func runInit() error {
 	// The kernel gives PID 1 only the signals that it handles, but the Go runtime
-	// handles these by exiting. A stop of the scope sends one, and so may the command.
-	signal.Ignore(unix.SIGTERM, unix.SIGINT, unix.SIGHUP, unix.SIGQUIT, unix.SIGPIPE, unix.SIGABRT, unix.SIGTRAP,
-		unix.SIGILL, unix.SIGBUS, unix.SIGFPE, unix.SIGSEGV, unix.SIGSTKFLT, unix.SIGSYS)
+	// handles many by exiting. A stop of the scope sends one, and so may the command.
+	sigaction.Discard()
 	unix.CloseOnExec(BridgeFD)
 	conn, err := fdpass.New[Notice, Order](ControlFD)
 	if err != nil {
