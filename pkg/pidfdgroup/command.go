@@ -49,6 +49,10 @@ type Command struct {
 	Rlimits map[int]unix.Rlimit
 	// Signals is the leader's signal state; zero has none ignored or blocked.
 	Signals Signals
+	// Seccomp, if set, lists system call filters for the command, and sets
+	// no_new_privs. They are installed in order just before the exec, so each must
+	// allow execve, and all but the last must allow seccomp.
+	Seccomp [][]unix.SockFilter
 }
 
 // Credential is a user to run as.
@@ -109,6 +113,11 @@ func (c *Command) check() error {
 	if slices.ContainsFunc(c.Args, hasNUL) || slices.ContainsFunc(c.Env, hasNUL) || slices.ContainsFunc(c.PIDVariables, hasNUL) ||
 		hasNUL(c.Path) || hasNUL(c.Dir) {
 		return errors.New("an argument, variable or path contains a NUL byte")
+	}
+	for _, filter := range c.Seccomp {
+		if len(filter) == 0 || len(filter) > unix.BPF_MAXINSNS {
+			return fmt.Errorf("a seccomp filter has %d instructions, not 1 to %d", len(filter), unix.BPF_MAXINSNS)
+		}
 	}
 	// The kernel takes 32 bits, and reads -1 as "leave it as it is".
 	if user := c.Credential; user != nil {

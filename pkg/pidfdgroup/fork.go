@@ -28,6 +28,7 @@ const (
 	eventTimedOut
 	eventAbandoned
 	eventExecFailed
+	eventFilterFailed
 )
 
 const (
@@ -121,6 +122,8 @@ func (s *script) clone(call *step) int {
 	s.say()
 	for {
 		sys(unix.SYS_EXIT_GROUP, status, 0, 0, 0)
+		// A seccomp filter has denied that call, and no filter can deny a crash.
+		*s.nowhere = 0
 	}
 }
 
@@ -201,7 +204,13 @@ func (s *script) exec() uintptr {
 	sys(unix.SYS_RT_SIGPROCMASK, unix.SIG_SETMASK, uintptr(unsafe.Pointer(&s.blocked)), 0, sigaction.SetSize)
 	s.message.step, s.message.errno = eventExecFailed, int32(unix.ENOENT)
 	for _, path := range s.programs {
-		errno := syscall.Errno(-sys(unix.SYS_EXECVE, path, s.argv, s.envp, 0))
+		errno := s.installFilters(path)
+		if s.message.step == eventFilterFailed {
+			return statusRefused
+		}
+		if errno == 0 {
+			errno = syscall.Errno(-sys(unix.SYS_EXECVE, path, s.argv, s.envp, 0))
+		}
 		if errno == unix.ENOEXEC && s.isText(path) {
 			s.shellArgv[1] = path
 			sys(unix.SYS_EXECVE, s.shell, uintptr(unsafe.Pointer(&s.shellArgv[0])), s.envp, 0)
@@ -222,6 +231,30 @@ func (s *script) exec() uintptr {
 		return statusNotFound
 	}
 	return statusCannotExec
+}
+
+// installFilters installs the seccomp filters, provided that path can be
+// executed. A filter may deny the calls that search PATH and that report a
+// failure, so they wait until the search has found something.
+//
+//go:nosplit
+//go:norace
+//go:nocheckptr
+func (s *script) installFilters(path uintptr) syscall.Errno {
+	if len(s.filters) == 0 || s.filtered {
+		return 0
+	}
+	if result := sys(unix.SYS_FACCESSAT, workingDirectory, path, unix.X_OK, 0); result < 0 {
+		return syscall.Errno(-result)
+	}
+	for _, filter := range s.filters {
+		if result := sys(unix.SYS_SECCOMP, unix.SECCOMP_SET_MODE_FILTER, 0, filter, 0); result < 0 {
+			s.message.step, s.message.errno = eventFilterFailed, int32(-result)
+			return syscall.Errno(-result)
+		}
+	}
+	s.filtered = true
+	return 0
 }
 
 // workingDirectory is AT_FDCWD as a system call's argument.

@@ -164,6 +164,8 @@ func (g *gate) release(ctx context.Context) error {
 		return errors.New("the gate ended before it was released")
 	case err != nil:
 		return err
+	case said.step == eventFilterFailed:
+		return fmt.Errorf("cannot install the seccomp filter: %w", syscall.Errno(said.errno))
 	case said.step == eventExecFailed:
 		return &ExecError{Program: g.receiveSubject(), Errno: syscall.Errno(said.errno)}
 	default:

@@ -33,6 +33,12 @@ type script struct {
 	// shell runs a file with no "#!" line; shellArgv[1] is left for its path.
 	shell     uintptr
 	shellArgv []uintptr
+	// filters has the addresses of the seccomp filters.
+	filters []uintptr
+	// filtered is set by the gate, once it has installed them.
+	filtered bool
+	// nowhere is always nil. The gate writes there in order to crash.
+	nowhere *byte
 
 	// program is the command's name, for a message.
 	program string
@@ -114,6 +120,13 @@ func newScript(c *Command, socket, procs, anchor int) *script {
 	s.setLimits(c)
 	if c.Credential != nil {
 		s.setCredential(c.Credential)
+	}
+	if len(c.Seccomp) > 0 {
+		s.add("set no_new_privs", unix.SYS_PRCTL, unix.PR_SET_NO_NEW_PRIVS, 1)
+	}
+	for _, filter := range c.Seccomp {
+		s.pins.Pin(&filter[0])
+		s.filters = append(s.filters, pin(s, &unix.SockFprog{Len: uint16(len(filter)), Filter: &filter[0]}))
 	}
 	if c.Dir != "" {
 		s.add(enterDirectory+strconv.Quote(c.Dir), unix.SYS_CHDIR, s.cString(c.Dir))
