@@ -29,7 +29,7 @@ var layers = []string{
 	"sandbox/launch",
 	"sandbox/fakehost  sandbox/gitguard  sandbox/oci  sandbox/pid1  sandbox/trusted  sandbox/watch",
 	"sandbox/fsuser  sandbox/network  sandbox/view",
-	"gateway  sandbox/hostfs  sandbox/seccomp",
+	"gateway  sandbox/hostfs  sandbox/procattr  sandbox/seccomp",
 
 	// The libraries that can be used alone, and what is stored.
 	"pkg/capture  pkg/pidfdgroup  pkg/reap  pkg/scope",

@@ -132,7 +132,7 @@ func TestFieldsThatCannotBeHonouredAreNamed(t *testing.T) {
 		b.configure(filter)
 		b.refused(name)
 	}
-	b.configure(`.process.capabilities[] += ["CAP_SYS_ADMIN"] | .process.oomScoreAdj = 5 | .novel = 1`)
+	b.configure(`.process.capabilities[] += ["CAP_SYS_ADMIN"] | .process.oomScoreAdj = -1000 | .novel = 1`)
 	o := b.inside(`grep CapBnd /proc/self/status`)
 	contains(t, o.output, "0000000020000420")
 	contains(t, o.warnings, "CAP_SYS_ADMIN", "oomScoreAdj", `"novel"`)

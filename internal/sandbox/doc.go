@@ -14,6 +14,7 @@
 //	fsuser    lets root read them with the rights of the sandbox's user
 //	trusted   finds bwrap and git
 //	seccomp   assembles the system call filters
+//	procattr  sets a bundle's capabilities and priorities
 //	watch     compares protected paths before and after the run
 //	network   connects the sandbox's network to the gateway
 //	launch    starts bwrap, and talks to the init

@@ -18,7 +18,7 @@
 // The kernel is shared, and the project's files are the command's to write:
 // whatever builds or runs them later does so outside the sandbox. A Unix
 // socket in a visible directory can be connected to, even a read-only one. A
-// sandbox has at most 800 mounts and links. It needs bubblewrap 0.8, user
+// sandbox has at most 800 mounts and links. It needs bubblewrap 0.5, user
 // namespaces, and amd64 or arm64; another root needs a static executable.
 // Run passes on the soft limit on open files as Go has raised it.
 package bwrap

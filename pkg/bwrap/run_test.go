@@ -84,3 +84,11 @@ func TestRunsErrorsCanBeToldApart(t *testing.T) {
 		t.Errorf("a limit that nothing would enforce: %v", err)
 	}
 }
+
+func TestARefusalNamesThePolicysField(t *testing.T) {
+	_, err := bwrap.Run(t.Context(), bwrap.Policy{AllowHosts: []string{"a/b"}}, bwrap.Command{Args: []string{"true"}})
+	refusal, ok := err.(*report.Error) //nolint:errorlint // The documentation promises this very type.
+	if !ok || refusal.Code != report.CodeInvalid || refusal.Field != "Sandbox.AllowHosts" || !strings.HasPrefix(refusal.Cause, "Policy.AllowHosts: ") {
+		t.Errorf("got %#v", err)
+	}
+}

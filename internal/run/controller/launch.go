@@ -37,7 +37,9 @@ func (c *controller) resolve(early scope.Placement) (err error) {
 		return err
 	}
 	if spec.Sandbox != nil {
-		if c.sandbox, err = prepareSandbox(spec, scratch, early.ShowsCeilings(), &c.recorder.result.Report); err != nil {
+		// A bundle says for itself whether it wants to see its cgroup.
+		showCgroup := early.ShowsCeilings() || spec.Sandbox.Bundle != ""
+		if c.sandbox, err = prepareSandbox(spec, scratch, showCgroup, &c.recorder.result.Report); err != nil {
 			return err
 		}
 		// A bundle may have brought its own command and user.

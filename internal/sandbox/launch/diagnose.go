@@ -24,7 +24,7 @@ func diagnose(stderrText string, sysctl func(string) string) error {
 		code = report.CodeLost
 		first, remedy = "bwrap was killed", "if "+fault.Memory.String()+" is set, leave the sandbox 8M of it"
 	case said("Unknown option"):
-		remedy = "install bubblewrap 0.8 or later"
+		remedy = "install bubblewrap 0.5 or later"
 	case said("Resource temporarily unavailable", "failed to create new OS thread", "pthread_create failed"):
 		code, field = report.CodeInvalid, fault.Pids
 		cause, remedy = "it ran out of processes", "raise "+fault.Pids.String()+", of which the sandbox takes about 10"

@@ -14,7 +14,7 @@ func TestDiagnosisGivesTheNarrowRemedy(t *testing.T) {
 		{"bwrap: No permissions to create new namespace", "kernel/unprivileged_userns_clone", "0", "unprivileged_userns_clone=1"},
 		{"bwrap: Creating new namespace failed: Operation not permitted", apparmor, "0", "a container"},
 		{"bwrap: Creating new namespace failed: Resource temporarily unavailable", apparmor, "1", "raise Spec.Scope.Limits.Resources.Pids.Limit"},
-		{"bwrap: Unknown option --size", "", "", "0.8"},
+		{"bwrap: Unknown option --perms", "", "", "0.5"},
 		{"bwrap: execvp /proc/self/fd/5: No such file or directory", "", "", "CGO_ENABLED=0"},
 	} {
 		got := diagnose(c.words, func(name string) string { return map[string]string{c.sysctl: c.value}[name] }).Error()

@@ -14,7 +14,7 @@ func FuzzBundle(f *testing.F) {
 	f.Fuzz(func(t *testing.T, config string) {
 		b := &Bundle{}
 		err := b.parse([]byte(config))
-		if err == nil && (b.config.Linux.Seccomp != nil || strings.ContainsRune(b.config.Hostname+b.config.Process.Cwd+b.config.Root.Path, 0)) {
+		if err == nil && strings.ContainsRune(b.config.Hostname+b.config.Process.Cwd+b.config.Root.Path, 0) {
 			t.Errorf("accepted %+v", b)
 		}
 	})
@@ -30,7 +30,7 @@ func FuzzMountOptions(f *testing.F) {
 		if bind {
 			e.Kind, e.Source, e.AllowsMountPoints = view.Writable, "/data", true
 		}
-		if new(Bundle).takeOptions(&e, "mounts[/data]", options) != nil {
+		if (&Bundle{host: Host{LimitsTmpfs: true}}).takeOptions(&e, "mounts[/data]", options) != nil {
 			return
 		}
 		locked := e.RemountReadOnly || e.Kind == view.ReadOnly && !e.AllowsMountPoints

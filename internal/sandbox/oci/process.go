@@ -1,26 +1,24 @@
 package oci
 
 import (
+	"cmp"
 	"fmt"
+	"maps"
 	"slices"
-	"strconv"
 	"strings"
 
-	securejoin "github.com/cyphar/filepath-securejoin"
 	specs "github.com/opencontainers/runtime-spec/specs-go"
 	"golang.org/x/sys/unix"
 
-	"github.com/cgrun/cgrun/internal/sandbox/hostfs"
+	"github.com/cgrun/cgrun/internal/sandbox/procattr"
 )
 
-// takeProcess translates the bundle's process.
+// takeProcess translates the process's command, limits and priorities.
 func (b *Bundle) takeProcess() error {
 	p := b.config.Process
 	b.Args, b.Env, b.Dir = p.Args, p.Env, p.Cwd
-	// The command has a terminal if its caller gives it one.
-	b.skip(field{"process.terminal", p.Terminal})
 	if p.User.Umask != nil {
-		b.Umask = new(int(*p.User.Umask))
+		b.Attributes.Umask = new(int(*p.User.Umask))
 	}
 	b.Rlimits = map[int]unix.Rlimit{}
 	for _, limit := range p.Rlimits {
@@ -28,10 +26,22 @@ func (b *Bundle) takeProcess() error {
 		if resource < 0 {
 			return invalid(fmt.Sprintf("process.rlimits has the unknown type %q", limit.Type), "")
 		}
+		if limit.Soft > limit.Hard {
+			return invalid(fmt.Sprintf("process.rlimits has a soft %s above the hard one", limit.Type), "")
+		}
 		b.Rlimits[resource] = unix.Rlimit{Cur: limit.Soft, Max: limit.Hard}
 	}
-	b.takeCapabilities(p)
-	return b.takeUser()
+	switch score := p.OOMScoreAdj; {
+	case score == nil || *score == b.host.OOMScoreAdj:
+	case *score < -1000 || *score > 1000:
+		return invalid(fmt.Sprintf("process.oomScoreAdj is %d, not from -1000 to 1000", *score), "")
+	case *score < b.host.OOMScoreAdj:
+		b.skipIf(true, "process.oomScoreAdj below the caller's")
+	default:
+		b.Attributes.OOMScoreAdj = score
+	}
+	b.takeScheduler(p.Scheduler)
+	return cmp.Or(b.takeIOPriority(p.IOPriority), b.takePersonality(b.config.Linux.Personality))
 }
 
 // rlimitNames is in the order of the kernel's numbers on amd64 and arm64.
@@ -39,76 +49,97 @@ func rlimitNames() []string {
 	return strings.Fields("CPU FSIZE DATA STACK CORE RSS NPROC NOFILE MEMLOCK AS LOCKS SIGPENDING MSGQUEUE NICE RTPRIO RTTIME")
 }
 
-// takeCapabilities grants, within the user namespace, those that "runc spec"
-// lists. With most others a command could undo its mounts or trace the init.
-func (b *Bundle) takeCapabilities(p *specs.Process) {
-	if p.Capabilities == nil {
+// takeScheduler applies what lowers a priority. Raising one takes a privilege that
+// no process in a user namespace has.
+func (b *Bundle) takeScheduler(s *specs.Scheduler) {
+	if s == nil {
 		return
 	}
-	// An exec leaves root its bounding set, and other users their ambient one.
-	wanted := p.Capabilities.Ambient
-	if p.User.UID == 0 {
-		wanted = p.Capabilities.Bounding
+	policy, unprivileged := map[specs.LinuxSchedulerPolicy]uint32{
+		specs.SchedOther: unix.SCHED_NORMAL, specs.SchedBatch: unix.SCHED_BATCH, specs.SchedIdle: unix.SCHED_IDLE,
+	}[s.Policy]
+	if !unprivileged {
+		b.skipIf(true, "process.scheduler.policy "+string(s.Policy))
+		return
 	}
-	for _, name := range wanted {
-		safe := slices.Contains([]string{"CAP_AUDIT_WRITE", "CAP_KILL", "CAP_NET_BIND_SERVICE"}, name)
-		if safe && p.User.UID == 0 && slices.Contains(p.Capabilities.Permitted, name) {
-			b.Capabilities = append(b.Capabilities, name)
+	b.skipIf(s.Nice < 0, "process.scheduler.nice below 0")
+	b.skipIf(s.Priority != 0, "process.scheduler.priority")
+	b.skipIf(s.Runtime != 0, "process.scheduler.runtime")
+	b.skipIf(s.Deadline != 0, "process.scheduler.deadline")
+	b.skipIf(s.Period != 0, "process.scheduler.period")
+	b.Attributes.Scheduler = &procattr.Scheduler{Policy: policy, Nice: s.Nice}
+	for _, flag := range s.Flags {
+		if flag == specs.SchedFlagResetOnFork {
+			b.Attributes.Scheduler.Flags = unix.SCHED_FLAG_RESET_ON_FORK
 		} else {
-			b.skip(field{"process.capabilities " + name, true})
+			b.skipIf(true, "process.scheduler.flags "+string(flag))
 		}
 	}
 }
 
-// takeUser maps the one id that bwrap can. On the host the process must be who
-// the bundle says, or it would reach the caller's files; only a caller who is
-// not root, and so could be nobody else, may lend an unmapped bundle its own.
-func (b *Bundle) takeUser() error {
-	user := b.config.Process.User
-	b.UID, b.GID = user.UID, user.GID
-	many := func(m []specs.LinuxIDMapping) bool { return len(m) > 1 || len(m) == 1 && m[0].Size > 1 }
-	b.skip(field{"linux.uidMappings beyond the process's", many(b.config.Linux.UIDMappings)},
-		field{"linux.gidMappings beyond the process's", many(b.config.Linux.GIDMappings)})
-	uid, uidMapped := hostID(user.UID, b.config.Linux.UIDMappings)
-	gid, gidMapped := hostID(user.GID, b.config.Linux.GIDMappings)
-	if !uidMapped || !gidMapped {
-		return invalid("process.user is not in linux.uidMappings and linux.gidMappings", "")
-	}
-	if b.host.MayChangeUser && (uid != 0 || gid != b.host.GID || len(user.AdditionalGids) > 0) {
-		b.HostUser = &User{UID: uid, GID: gid}
-		for _, id := range user.AdditionalGids {
-			if gid, ok := hostID(id, b.config.Linux.GIDMappings); ok {
-				b.HostUser.Groups = append(b.HostUser.Groups, gid)
-			}
-		}
+func (b *Bundle) takeIOPriority(p *specs.LinuxIOPriority) error {
+	if p == nil {
 		return nil
 	}
-	b.skip(field{"process.user.additionalGids", len(user.AdditionalGids) > 0})
-	return refuseAny(
-		field{fmt.Sprintf("linux.uidMappings, which need uid %d on the host", uid), len(b.config.Linux.UIDMappings) > 0 && uid != b.host.UID},
-		field{fmt.Sprintf("linux.gidMappings, which need gid %d on the host", gid), len(b.config.Linux.GIDMappings) > 0 && gid != b.host.GID})
-}
-
-// Home returns the process's home from the bundle's /etc/passwd, as runc does.
-func (b *Bundle) Home() string {
-	path, err := securejoin.SecureJoinVFS(b.root(), "/etc/passwd", b.files)
-	if err != nil {
-		return "/"
+	// These are the kernel's numbers for the classes, which go above the level's 13 bits.
+	class, known := map[specs.IOPriorityClass]int{specs.IOPRIO_CLASS_RT: 1, specs.IOPRIO_CLASS_BE: 2, specs.IOPRIO_CLASS_IDLE: 3}[p.Class]
+	switch {
+	case !known || p.Priority < 0 || p.Priority > 7:
+		return invalid(fmt.Sprintf("process.ioPriority has %q and %d, not a class and a priority from 0 to 7", p.Class, p.Priority), "")
+	case p.Class == specs.IOPRIO_CLASS_RT:
+		b.skipIf(true, "process.ioPriority.class "+string(p.Class))
+	default:
+		b.Attributes.IOPriority = new(class<<13 | p.Priority)
 	}
-	accounts, _ := b.files.ReadHead(path, maxConfig)
-	return homeIn(string(accounts), b.config.Process.User.UID)
+	return nil
 }
 
-func homeIn(accounts string, uid uint32) string {
-	for line := range strings.Lines(accounts) {
-		if f := strings.Split(line, ":"); len(f) == 7 && f[2] == strconv.Itoa(int(uid)) && !strings.ContainsRune(line, 0) {
-			return f[5]
+func (b *Bundle) takePersonality(p *specs.LinuxPersonality) error {
+	if p == nil {
+		return nil
+	}
+	// These are the kernel's PER_LINUX and PER_LINUX32.
+	domain, known := map[specs.LinuxPersonalityDomain]int{specs.PerLinux: 0, specs.PerLinux32: 8}[p.Domain]
+	if !known {
+		return invalid(fmt.Sprintf("linux.personality.domain is %q, not LINUX or LINUX32", p.Domain), "")
+	}
+	b.Attributes.Personality = &domain
+	b.skipIf(len(p.Flags) > 0, "linux.personality.flags")
+	return nil
+}
+
+// takeCapabilities grants, within the user namespace, the three that "runc spec"
+// lists. With most others a command could undo its mounts or trace the init.
+func (b *Bundle) takeCapabilities() {
+	sets := b.config.Process.Capabilities
+	if sets == nil {
+		return
+	}
+	harmless := map[string]int{"CAP_AUDIT_WRITE": unix.CAP_AUDIT_WRITE, "CAP_KILL": unix.CAP_KILL, "CAP_NET_BIND_SERVICE": unix.CAP_NET_BIND_SERVICE}
+	var withheld []string
+	grant := func(names []string) (bits uint64) {
+		for _, name := range names {
+			if number, ok := harmless[name]; ok && slices.Contains(sets.Bounding, name) {
+				bits |= 1 << number
+			} else {
+				withheld = append(withheld, name)
+			}
+		}
+		return bits
+	}
+	c := &procattr.Capabilities{Permitted: grant(sets.Permitted), Inheritable: grant(sets.Inheritable)}
+	c.Effective, c.Ambient = grant(sets.Effective)&c.Permitted, grant(sets.Ambient)
+	// The kernel allows an ambient capability only if it is permitted and
+	// inheritable. Root keeps its capabilities over an exec without that.
+	b.skipIf(c.Ambient&^(c.Permitted&c.Inheritable) != 0 && b.config.Process.User.UID != 0, "process.capabilities.ambient that are not inheritable")
+	c.Ambient &= c.Permitted & c.Inheritable
+	bounding := grant(sets.Bounding)
+	for _, name := range slices.Sorted(maps.Keys(harmless)) {
+		if bounding&(1<<harmless[name]) != 0 {
+			b.Bounding = append(b.Bounding, name)
 		}
 	}
-	return "/"
-}
-
-func (b *Bundle) root() string {
-	p, _ := b.files.Resolve(hostfs.Abs(b.dir, b.config.Root.Path))
-	return p.Path
+	b.Attributes.Capabilities = c
+	slices.Sort(withheld)
+	b.skipIf(len(withheld) > 0, "process.capabilities "+strings.Join(slices.Compact(withheld), ", "))
 }

@@ -22,6 +22,7 @@ import (
 	"github.com/cgrun/cgrun/internal/linux/sigaction"
 	"github.com/cgrun/cgrun/internal/linux/threads"
 	"github.com/cgrun/cgrun/internal/sandbox/network"
+	"github.com/cgrun/cgrun/internal/sandbox/procattr"
 	"github.com/cgrun/cgrun/pkg/pidfdgroup"
 )
 
@@ -56,12 +57,39 @@ type sandboxInit struct {
 	// terminal is the index of the command with job control, or -1.
 	terminal         int
 	exitWithLauncher bool
+	// attributes apply to every command, and are nil without an OCI bundle.
+	attributes *procattr.Attributes
 	// hangUpAcknowledged receives a value when the launcher has dealt with a Notice
 	// that has HungUp.
 	hangUpAcknowledged chan struct{}
 }
 
+// checkCaller refuses to be the init of anything but a sandbox. Anyone who can execute
+// the program can give it the init's arguments and a socket, and the init runs whatever
+// that socket tells it to.
+func checkCaller() error {
+	if reexec.GainedPrivileges() {
+		return errors.New("refused: the program is set-user-ID, set-group-ID or has file capabilities")
+	}
+	if os.Getpid() != 1 {
+		return errors.New("refused: this process is not PID 1 of a sandbox")
+	}
+	// The launcher is outside the sandbox's PID namespace, where it has the number 0. Its
+	// user proves nothing: a root launcher is unmapped in another user's sandbox.
+	peer, err := unix.GetsockoptUcred(ControlFD, unix.SOL_SOCKET, unix.SO_PEERCRED)
+	if err != nil {
+		return fmt.Errorf("refused: descriptor %d: %w", ControlFD, err)
+	}
+	if peer.Pid != 0 {
+		return fmt.Errorf("refused: descriptor %d leads to process %d, which is inside the sandbox", ControlFD, peer.Pid)
+	}
+	return nil
+}
+
 func runInit() error {
+	if err := checkCaller(); err != nil {
+		return err
+	}
 	// The kernel gives PID 1 only the signals that it handles, but the Go runtime
 	// handles many by exiting. A stop of the scope sends one, and so may the command.
 	sigaction.Discard()
@@ -72,11 +100,6 @@ func runInit() error {
 	}
 	if err := reexec.Begin(Role); err != nil {
 		return err
-	}
-	// The commands have the init's user id. Only this keeps them from tracing it and
-	// from opening /proc/1/fd.
-	if err := unix.Prctl(unix.PR_SET_DUMPABLE, 0, 0, 0, 0); err != nil {
-		return os.NewSyscallError("prctl PR_SET_DUMPABLE", err)
 	}
 	// The launcher decides whether a host without group signals will do.
 	in := sandboxInit{
@@ -107,7 +130,7 @@ func (in *sandboxInit) serveOrders() error {
 		case err != nil:
 			return err
 		case o.Settings != nil:
-			in.exitWithLauncher = o.Settings.ExitWithLauncher
+			in.exitWithLauncher, in.attributes = o.Settings.ExitWithLauncher, o.Settings.Process
 			if err := o.Settings.apply(); err != nil {
 				return err
 			}
@@ -127,8 +150,15 @@ func (s *Settings) apply() error {
 			return err
 		}
 	}
-	if s.Umask != nil {
-		unix.Umask(*s.Umask)
+	if s.Process != nil {
+		if err := s.Process.SetInherited(); err != nil {
+			return err
+		}
+	}
+	// The commands have the init's user id. Only this keeps them from tracing it and
+	// from opening /proc/1/fd.
+	if err := unix.Prctl(unix.PR_SET_DUMPABLE, 0, 0, 0, 0); err != nil {
+		return os.NewSyscallError("prctl PR_SET_DUMPABLE", err)
 	}
 	// The threads are made now, because the command may later use up pids.max. One
 	// waits for children, one for sockets and timers, and one runs the rest.
@@ -142,8 +172,11 @@ func (s *Settings) apply() error {
 			return err
 		}
 	}
-	if s.Network.CloseAbstract {
+	// Once a goroutine is locked to its thread, Go starts a thread for making others.
+	if s.Network.CloseAbstract || s.Process != nil {
 		needed++
+	}
+	if s.Network.CloseAbstract {
 		if err := network.CloseAbstractSockets(); err != nil {
 			return err
 		}
@@ -163,6 +196,10 @@ func (in *sandboxInit) start(s *Start, files []*os.File) {
 	if s.Terminal {
 		command.Terminal = files[len(s.FDs)]
 	}
+	if in.attributes != nil && in.attributes.Seccomp != nil {
+		// The filter of a bundle must come last, since it may deny the installing of another.
+		command.Seccomp = append(command.Seccomp, in.attributes.Seccomp)
+	}
 	index := len(in.leaders)
 	group, err := in.owner.Start(command)
 	fdpass.CloseAll(files)
@@ -172,6 +209,11 @@ func (in *sandboxInit) start(s *Start, files []*os.File) {
 		if s.JobControl && s.Terminal {
 			in.terminal = index
 		}
+		if in.attributes != nil {
+			err = in.attributes.SetPriorities(group.PID)
+		}
+	}
+	if err == nil {
 		leader, err = in.owner.Export(group)
 	}
 	if err != nil {

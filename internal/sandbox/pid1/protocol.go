@@ -6,6 +6,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/cgrun/cgrun/internal/sandbox/network"
+	"github.com/cgrun/cgrun/internal/sandbox/procattr"
 	"github.com/cgrun/cgrun/pkg/pidfdgroup"
 )
 
@@ -33,7 +34,8 @@ const Role = "cgrun-init"
 type Settings struct {
 	MountChecks []MountCheck
 	Network     network.Settings
-	Umask       *int `json:",omitempty"`
+	// Process is set under an OCI bundle.
+	Process *procattr.Attributes `json:",omitempty"`
 	// Terminal says that some command will have a terminal.
 	Terminal bool `json:",omitempty"`
 	// ExitWithLauncher ends the sandbox when the launcher's socket closes. It is

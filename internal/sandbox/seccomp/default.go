@@ -1,4 +1,6 @@
-// Package seccomp assembles the sandbox's system call filters.
+// Package seccomp assembles the sandbox's system call filters: the [Default] one,
+// which binds everything in a sandbox, and one from an OCI profile, which [Compile]
+// makes for a bundle's process. Where both apply, the stricter answer wins.
 package seccomp
 
 import (
@@ -24,9 +26,10 @@ const (
 // architecture value.
 const x32Calls = 0x40000000
 
-// defaultProgram returns the filter of every sandbox. It lists the calls to deny
-// by their native numbers, so it must deny every call of any other ABI.
-func defaultProgram() ([]bpf.Instruction, error) {
+// denyForeignABIs returns the start of a filter. Rules go by the native numbers of
+// system calls, so every call of another ABI is denied. A native call goes on to
+// the next instruction, with its number loaded.
+func denyForeignABIs() ([]bpf.Instruction, error) {
 	var arch uint32
 	switch runtime.GOARCH {
 	case "amd64":
@@ -36,13 +39,21 @@ func defaultProgram() ([]bpf.Instruction, error) {
 	default:
 		return nil, fmt.Errorf("the sandbox has no seccomp filter for %s", runtime.GOARCH)
 	}
-	program := []bpf.Instruction{
+	return []bpf.Instruction{
 		load(offsetArch),
 		bpf.JumpIf{Cond: bpf.JumpEqual, Val: arch, SkipTrue: 1},
 		bpf.RetConstant{Val: unix.SECCOMP_RET_KILL_PROCESS},
 		load(offsetCall),
 		bpf.JumpIf{Cond: bpf.JumpLessThan, Val: x32Calls, SkipTrue: 1},
 		fail(unix.ENOSYS),
+	}, nil
+}
+
+// defaultProgram returns the filter of every sandbox, which lists what is denied.
+func defaultProgram() ([]bpf.Instruction, error) {
+	program, err := denyForeignABIs()
+	if err != nil {
+		return nil, err
 	}
 	program = append(program, failOn(
 		unix.SYS_ADD_KEY, unix.SYS_KEYCTL, unix.SYS_REQUEST_KEY, unix.SYS_BPF, unix.SYS_USERFAULTFD,

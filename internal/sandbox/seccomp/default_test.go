@@ -26,16 +26,16 @@ func TestFilterDeniesForeignABIs(t *testing.T) {
 		}
 		return uint32(result)
 	}
-	allowed := 0
+	native := 0
 	for _, arch := range []uint32{unix.AUDIT_ARCH_X86_64, unix.AUDIT_ARCH_AARCH64, unix.AUDIT_ARCH_I386, unix.AUDIT_ARCH_ARM} {
 		switch got := verdict(arch, unix.SYS_GETPID); {
 		case got == unix.SECCOMP_RET_ALLOW && verdict(arch, x32Calls|unix.SYS_GETPID) == unix.SECCOMP_RET_ERRNO|uint32(unix.ENOSYS):
-			allowed++
+			native++
 		case got != unix.SECCOMP_RET_KILL_PROCESS:
 			t.Errorf("architecture %#x gets %#x", arch, got)
 		}
 	}
-	if allowed != 1 {
-		t.Errorf("%d architectures are allowed", allowed)
+	if native != 1 {
+		t.Errorf("%d architectures are allowed", native)
 	}
 }
