@@ -10,7 +10,7 @@ import (
 	"github.com/cgrun/cgrun/internal/run/protocol"
 	"github.com/cgrun/cgrun/internal/run/standby"
 	"github.com/cgrun/cgrun/internal/run/supervisor"
-	"github.com/cgrun/cgrun/internal/sandbox"
+	"github.com/cgrun/cgrun/internal/sandbox/pid1"
 	"github.com/cgrun/cgrun/pkg/scope"
 )
 
@@ -23,6 +23,8 @@ import (
 // file capabilities. A program that keeps running with such a gain cannot start runs.
 func Init() {
 	threads.GrowStack()
+	// This comes first, since a supervisor launches a sandbox only if it has been called.
+	pid1.Init()
 	if reexec.Is(protocol.Role) {
 		reexec.ExitUnlessOwnCaller(protocol.SocketFD)
 		supervisor.Main()
@@ -30,7 +32,6 @@ func Init() {
 	if reexec.Is(standby.Role) {
 		standby.Main()
 	}
-	sandbox.Init()
 	controller.AllowRuns()
 }
 

@@ -13,6 +13,7 @@ import (
 	"github.com/cgrun/cgrun/internal/linux/environ"
 	"github.com/cgrun/cgrun/internal/run/protocol"
 	"github.com/cgrun/cgrun/internal/sandbox"
+	"github.com/cgrun/cgrun/internal/sandbox/launch"
 	"github.com/cgrun/cgrun/pkg/report"
 	"github.com/cgrun/cgrun/pkg/scope"
 )
@@ -21,7 +22,7 @@ import (
 // a run that has none.
 type sandboxSide struct {
 	outside *sandbox.Sandbox
-	plan    sandbox.Plan
+	plan    launch.Plan
 	// gatewaySocket is the init's end of its socket to the gateway. It is nil if the
 	// sandbox has no network rules.
 	gatewaySocket *os.File

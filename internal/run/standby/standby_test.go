@@ -13,6 +13,7 @@ import (
 	"github.com/cgrun/cgrun/internal/must"
 	"github.com/cgrun/cgrun/internal/run/record"
 	"github.com/cgrun/cgrun/internal/sandbox"
+	"github.com/cgrun/cgrun/internal/sandbox/pid1"
 	"github.com/cgrun/cgrun/internal/testhost"
 	"github.com/cgrun/cgrun/pkg/report"
 )
@@ -21,7 +22,7 @@ func TestMain(m *testing.M) {
 	if reexec.Is(Role) {
 		Main()
 	}
-	sandbox.Init()
+	pid1.Init()
 	os.Exit(m.Run())
 }
 

@@ -6,7 +6,7 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/cgrun/cgrun/internal/sandbox"
+	"github.com/cgrun/cgrun/internal/sandbox/launch"
 	"github.com/cgrun/cgrun/pkg/pidfdgroup"
 	"github.com/cgrun/cgrun/pkg/report"
 )
@@ -15,7 +15,7 @@ import (
 // its cgroup.
 type sandboxed struct {
 	*supervisor
-	instance *sandbox.Instance
+	instance *launch.Instance
 	terminal bool
 	// initSilent is closed once the init has no more to say. It is nil until the
 	// first collect, which comes after the last release.
@@ -28,9 +28,6 @@ type sandboxed struct {
 }
 
 func newSandbox(s *supervisor) launcher {
-	// This marks the executable as able to act as an init. runner.Init does the same, but
-	// in this process it became the supervisor before it got that far.
-	sandbox.Init()
 	b := &sandboxed{supervisor: s, changed: make(chan struct{}, 1), statuses: map[pidfdgroup.Group]syscall.WaitStatus{}}
 	s.tree.Changed = b.changed
 	return b
@@ -44,7 +41,7 @@ func (b *sandboxed) start(commands []pidfdgroup.Command) (err error) {
 	if like.Cgroup, err = b.newLeaf(0); err != nil {
 		return err
 	}
-	if b.instance, err = sandbox.Launch(&b.owner, b.plan.Sandbox.Plan, gatewaySocket, like); err != nil {
+	if b.instance, err = launch.Launch(&b.owner, b.plan.Sandbox.Plan, gatewaySocket, like); err != nil {
 		return err
 	}
 	b.tree.Carriers = append(b.tree.Carriers, b.instance.Group())
