@@ -145,15 +145,35 @@ func TestDocsLinks(t *testing.T) {
 	})
 }
 
-func TestDocsFirstCommand(t *testing.T) {
-	t.Parallel()
-	a := newArena(t, testhost.Disposable, testhost.Go)
+// runFirstCommand runs the README's first command, with program in place of "go run".
+// It must find the daemon, and say what became of the groups layer.
+func runFirstCommand(t *testing.T, a *arena, program, groups string) {
+	t.Helper()
 	readme, err := os.ReadFile("../README.md")
 	must.Do(t, err)
 	clone, err := filepath.Abs("..")
 	must.Do(t, err)
-	got := a.run("0", "sh", "-c", `cd "$0"; `+blocks(string(readme), "sh")[0], clone)
-	if got.stdout != "started\n" || !strings.Contains(got.stderr, "sleep 600") || !strings.Contains(got.stderr, "cgrun: clean") {
+	command := strings.Replace(blocks(string(readme), "sh")[0], goRun, program, 1)
+	got := a.run("0", "sh", "-c", `cd "$0"; `+command, clone)
+	evidence := regexp.MustCompile(`cgrun: clean: group \d+ ` + groups + `, reaper empty, cgroup \S+ empty`)
+	if got.stdout != "started\n" || !strings.Contains(got.stderr, "sleep 600") || !evidence.MatchString(got.stderr) {
 		t.Errorf("got %+v", got)
+	}
+}
+
+const goRun = "go run ./cmd/cgrun"
+
+func TestDocsFirstCommand(t *testing.T) {
+	t.Parallel()
+	runFirstCommand(t, newArena(t, testhost.Disposable, testhost.Go), goRun, "empty")
+}
+
+// The virtual machines have no Go, so they run the binary that was built for them.
+func TestDocsFirstCommandOnAnOldKernel(t *testing.T) {
+	t.Parallel()
+	for name, who := range map[string]testhost.Feature{"root": testhost.Root, "user": testhost.User} {
+		t.Run(name, func(t *testing.T) {
+			runFirstCommand(t, newArena(t, testhost.NoGroupSignals, who), "cgrun", "waived")
+		})
 	}
 }

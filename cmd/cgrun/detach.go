@@ -28,7 +28,9 @@ func (l *launch) runDetached() error {
 	}
 	jobctl.SurviveBrokenPipes()
 	status, err := launcher.Wait(os.Stdout)
-	if err != nil {
+	if err != nil && status == statusNotClean {
+		say(noticeWait, err.Error()+`; see "cgrun list --all"`)
+	} else if err != nil {
 		say(noticeWait, err.Error())
 	}
 	return exitStatus(status)

@@ -35,6 +35,7 @@ func (l *launch) finish(result *runner.Result) error {
 	default:
 		lines = notices(&result.Report)
 	}
+	lines = l.explainLacks(result, lines)
 	if hint := verbHint(result.Error); hint != "" {
 		if i := slices.Index(lines, result.Error.Error()); i >= 0 {
 			lines[i] += hint

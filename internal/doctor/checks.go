@@ -4,7 +4,6 @@ import (
 	"context"
 	"fmt"
 	"os"
-	"os/user"
 	"strconv"
 	"syscall"
 
@@ -24,7 +23,7 @@ const needsScope = "it needs a scope"
 func hierarchy() Check {
 	top, err := scope.Hierarchy()
 	if err != nil {
-		return missing(err)
+		return missing(err).withCommands(mountCommands()...)
 	}
 	defer top.Close()
 	return ok("mounted at " + top.Dir().Name())
@@ -39,7 +38,7 @@ func (e *exam) manager(ctx context.Context) Check {
 	r, err := try(ctx, spec)
 	switch {
 	case err != nil:
-		return missing(err)
+		return missing(err).withCommands(e.scopeCommands(err.Error())...)
 	case r.Cleanup.Cgroup.Backend != string(scope.Systemd):
 		return skipped("a run inside another run has no unit")
 	case e.userManager():
@@ -55,7 +54,7 @@ func (e *exam) userManager() bool {
 func (e *exam) scope(ctx context.Context) Check {
 	r, err := try(ctx, e.trial())
 	if err != nil {
-		return missing(err)
+		return missing(err).withCommands(e.scopeCommands(err.Error())...)
 	}
 	e.scoped = true
 	return ok("made and removed by the " + r.Cleanup.Cgroup.Backend + " back end")
@@ -95,7 +94,13 @@ func (e *exam) groups(ctx context.Context) Check {
 	if !e.scoped {
 		spec.Scope = scope.Options{}
 	}
-	if _, err := try(ctx, spec); err != nil {
+	_, err := try(ctx, spec)
+	switch {
+	case err != nil && e.groupsWaived:
+		return Check{Status: Missing, Detail: missing(err).Detail + "; your configuration waives it"}
+	case err != nil && kernelIsOld():
+		return missing(err).withCommands("cgrun doctor --fix")
+	case err != nil:
 		return missing(err)
 	}
 	return ok("probed a process group through its leader's pidfd")
@@ -125,12 +130,12 @@ func (e *exam) controller(ctx context.Context, name string) Check {
 		_, err = try(ctx, spec)
 	}
 	if err != nil {
-		return missing(err)
+		return missing(err).withCommands(e.controllerCommands(name)...)
 	}
 	return ok("set a limit and read it back")
 }
 
-// ownProcessor is one that this process may run on.
+// ownProcessor returns a processor that this process may run on.
 func ownProcessor() int {
 	var allowed unix.CPUSet
 	_ = unix.SchedGetaffinity(0, &allowed) // If it fails, processor 0 is as good a guess as any.
@@ -141,20 +146,16 @@ func ownProcessor() int {
 	return cpu
 }
 
-// lingering cannot be tried short of logging out, so it reads logind's mark.
+// lingering reads logind's file, because only logging out would really try it.
 func (e *exam) lingering() Check {
 	if !manager.IsInit() || !e.userManager() {
 		return skipped("it matters only to a user manager")
 	}
-	name := strconv.Itoa(os.Geteuid())
-	if account, err := user.LookupId(name); err == nil {
-		name = account.Username
-	}
-	if _, err := os.Stat("/var/lib/systemd/linger/" + name); err != nil {
+	if !manager.Lingers(os.Geteuid()) {
 		return missing(&report.Error{
 			Cause:  "your user manager stops at your last logout, and detached runs with it",
-			Remedy: "sudo loginctl enable-linger " + name,
-		})
+			Remedy: lingerCommand(),
+		}).withCommands(lingerCommand())
 	}
 	return ok("detached runs outlive your last logout")
 }
@@ -168,7 +169,7 @@ func (e *exam) sandbox(ctx context.Context) Check {
 	}
 	r, err := try(ctx, spec)
 	if err != nil {
-		return missing(err)
+		return missing(err).withCommands(sandboxCommands(err.Error())...)
 	}
 	return ok("ran under " + r.Sandbox.BwrapPath + " " + r.Sandbox.BwrapVersion)
 }

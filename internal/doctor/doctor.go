@@ -1,4 +1,6 @@
-// Package doctor tries each of the host's features with a real run.
+// Package doctor tries each of the host's features with a real run, and says which
+// commands would mend what is missing. It runs none of those. The one change that it
+// can make is [Fix], which waives a layer that the kernel is too old for.
 package doctor
 
 import (
@@ -7,6 +9,7 @@ import (
 	"io"
 	"time"
 
+	"github.com/cgrun/cgrun/internal/fault"
 	"github.com/cgrun/cgrun/pkg/report"
 	"github.com/cgrun/cgrun/pkg/runner"
 	"github.com/cgrun/cgrun/pkg/scope"
@@ -22,16 +25,18 @@ type Status string
 const (
 	OK      Status = "ok"
 	Missing Status = "missing"
-	// Skipped means that the check does not apply, or rests on a missing one.
+	// Skipped means that the check does not apply, or needs a feature that is missing.
 	Skipped Status = "skipped"
 )
 
-// Check is what became of one feature.
+// Check is the result of trying one feature.
 type Check struct {
 	Name   string `json:"name"`
 	Status Status `json:"status"`
 	Detail string `json:"detail"`
 	Remedy string `json:"remedy,omitempty"`
+	// Commands carry out the remedy, when a shell runs them in order.
+	Commands []string `json:"commands,omitempty"`
 }
 
 // Diagnosis is every check.
@@ -39,6 +44,8 @@ type Diagnosis struct {
 	// OK means that a plain run is not refused.
 	OK     bool    `json:"ok"`
 	Checks []Check `json:"checks"`
+	// Fix is for the caller to set, if it called Fix first.
+	Fix *Repair `json:"fix,omitempty"`
 }
 
 // exam holds what the checks share.
@@ -49,17 +56,19 @@ type exam struct {
 	fieldNames map[string]string
 	// scoped says that a run can have a scope.
 	scoped bool
+	// groupsWaived says that the configuration waives the groups layer.
+	groupsWaived bool
 }
 
-// Examine tries the features one at a time, and then a run as configured. fault
-// is what was wrong with the configuration, if anything.
-func Examine(ctx context.Context, configured runner.Spec, fault error) Diagnosis {
+// Examine tries the features one at a time, and then a run as configured.
+// configErr is what was wrong with the configuration, if anything.
+func Examine(ctx context.Context, configured runner.Spec, configErr error) Diagnosis {
 	o := configured.Scope
 	e := &exam{placement: scope.Options{Backend: o.Backend, Manager: o.Manager, Parent: o.Parent, Slice: o.Slice, SliceInherit: o.SliceInherit}}
-	e.fieldNames = configured.FieldNames
+	e.fieldNames, e.groupsWaived = configured.FieldNames, configured.AllowMissing.Groups
 	var d Diagnosis
 	add := func(name string, c Check) {
-		c.Name = name
+		c.Name, c.Remedy = name, fault.Names(e.fieldNames).Rename(c.Remedy)
 		d.Checks = append(d.Checks, c)
 	}
 	add("cgroup v2", hierarchy())
@@ -73,8 +82,8 @@ func Examine(ctx context.Context, configured runner.Spec, fault error) Diagnosis
 	add("lingering", e.lingering())
 	add("sandbox", e.sandbox(ctx))
 
-	plain := missing(fault)
-	if fault == nil {
+	plain := missing(configErr)
+	if configErr == nil {
 		plain = plainRun(ctx, configured)
 	}
 	add("plain run", plain)
@@ -95,6 +104,12 @@ func missing(err error) Check {
 	return c
 }
 
+// withCommands returns the check with the commands that carry out its remedy.
+func (c Check) withCommands(commands ...string) Check {
+	c.Commands = commands
+	return c
+}
+
 // trial is a run of true that waives the groups layer, so that a check does not
 // fail for want of another's feature.
 func (e *exam) trial() runner.Spec {
@@ -105,8 +120,8 @@ func (e *exam) trial() runner.Spec {
 	}
 }
 
-// try fails if the run is refused or not clean. That the host has no true to
-// execute says nothing against it.
+// try fails if the run is refused or not clean. It is no failure that the host has
+// no program called true.
 func try(ctx context.Context, spec runner.Spec) (*report.Report, error) {
 	result, err := runner.Run(ctx, spec)
 	switch {

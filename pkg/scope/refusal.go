@@ -44,8 +44,7 @@ func (e *unavailableError) Error() string { return e.Unwrap().Error() }
 func (e *unavailableError) Is(target error) bool { return target == ErrUnavailable }
 
 func (e *unavailableError) Unwrap() error {
-	return fault.New(report.CodeLayerMissing, fault.AllowMissing, e.cause,
-		e.remedy+", or run without the cgroup layer: "+fault.AllowMissing.Is("cgroup"))
+	return fault.New(report.CodeLayerMissing, fault.AllowMissing, e.cause, fault.OrWaive(e.remedy, "cgroup"))
 }
 
 // forbidWaiver turns a refusal that could be waived into one that cannot, if a

@@ -12,6 +12,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strconv"
+	"strings"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -100,12 +101,32 @@ func managerSocket(user bool, uid int) (string, error) {
 	var socket string
 	for _, dir := range runtimeDirs {
 		socket = filepath.Join(dir, "systemd/private")
-		var stat unix.Stat_t
-		if filepath.IsAbs(dir) && unix.Stat(socket, &stat) == nil && stat.Mode&unix.S_IFMT == unix.S_IFSOCK && int(stat.Uid) == uid {
+		if filepath.IsAbs(dir) && isSocketOf(uid, socket) {
 			return socket, nil
 		}
 	}
+	if user && manager.UserStarting(uid) {
+		return socket, nil // Enrol waits for it.
+	}
 	return "", noManager(user, "there is no "+socket)
+}
+
+func isSocketOf(uid int, name string) bool {
+	var stat unix.Stat_t
+	return unix.Stat(name, &stat) == nil && stat.Mode&unix.S_IFMT == unix.S_IFSOCK && int(stat.Uid) == uid
+}
+
+// awaitUserManager waits for the socket of a user's manager that is starting. No
+// event announces it, since its directory may not be mounted yet.
+func (p *Placement) awaitUserManager(ctx context.Context) error {
+	for uid := os.Geteuid(); p.plan.User && !isSocketOf(uid, p.plan.Socket) && manager.UserStarting(uid); {
+		select {
+		case <-ctx.Done():
+			return noManager(true, "there is no "+p.plan.Socket)
+		case <-time.After(20 * time.Millisecond):
+		}
+	}
+	return nil
 }
 
 // useDirect is the remedy of doing without systemd.
@@ -123,8 +144,12 @@ func noManager(user bool, detail string) error {
 	if uid == "0" {
 		instead = "drop " + fault.Manager.Is(string(User))
 	}
-	return unavailable("user "+uid+" has no systemd user manager running: "+detail,
-		`log in through pam_systemd, or run "sudo loginctl enable-linger `+uid+`", or `+instead)
+	remedy := `log in through pam_systemd, or run "sudo loginctl enable-linger ` + uid + `"`
+	if manager.UserExpected(os.Geteuid()) {
+		detail += ", although the user is logged in or lingers"
+		remedy = `if it is still starting, try again; otherwise run "sudo systemctl start user@` + uid + `.service"`
+	}
+	return unavailable("user "+uid+" has no systemd user manager running: "+detail, remedy+", or "+instead)
 }
 
 // Enrol has systemd make the scope around the calling process, which ends up
@@ -147,6 +172,9 @@ func (p Placement) Enrol(ctx context.Context) (*Scope, error) {
 
 func (s *Scope) enrol(ctx context.Context) error {
 	p := &s.placement
+	if err := p.awaitUserManager(ctx); err != nil {
+		return err
+	}
 	properties, err := p.transientProperties()
 	if err != nil {
 		return err
@@ -240,6 +268,13 @@ func (s *Scope) setUpUnit() (err error) {
 func (p *Placement) notStarted(err error) error {
 	if errors.Is(err, manager.ErrUnitExists) {
 		return nameInUse(p.Unit)
+	}
+	// A user's manager may not move a process from outside its own cgroups, as from a
+	// login session. It asks the system manager to, over the system bus.
+	const systemBus = "/run/dbus/system_bus_socket"
+	if p.plan.User && !strings.Contains(p.plan.Caller.Path, "/user@") && !isSocketOf(0, systemBus) {
+		return unavailable("your user manager cannot take this process out of its login session without the system's D-Bus daemon: there is no "+systemBus,
+			`install dbus and run "sudo systemctl start dbus.service", or `+runAsRoot(os.Geteuid()))
 	}
 	journal := "journalctl"
 	if p.plan.User {

@@ -33,14 +33,21 @@ type Store struct {
 // where it belongs to someone else, as it does after "sudo -E".
 func DefaultStore() Store {
 	s := Store{Dirs: []string{"/etc/cgrun"}}
-	base := os.Getenv("XDG_CONFIG_HOME")
-	if !filepath.IsAbs(base) {
-		base = filepath.Join(os.Getenv("HOME"), ".config")
-	}
-	if dir := filepath.Join(base, "cgrun"); filepath.IsAbs(dir) && trusted(dir) {
+	if dir := UserDir(); dir != "" && trusted(dir) {
 		s.Dirs = append(s.Dirs, dir)
 	}
 	return s
+}
+
+// UserDir is the caller's own directory of settings, which need not exist. It is
+// empty if the environment names no home.
+func UserDir() string {
+	for _, base := range []string{os.Getenv("XDG_CONFIG_HOME"), filepath.Join(os.Getenv("HOME"), ".config")} {
+		if filepath.IsAbs(base) {
+			return filepath.Join(base, "cgrun")
+		}
+	}
+	return ""
 }
 
 // trusted reports whether dir exists and, for root, whether root owns it and

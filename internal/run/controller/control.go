@@ -212,7 +212,6 @@ func (c *controller) conclude() {
 
 // refuse clears away a launch in which nothing has run.
 func (c *controller) refuse(cause error) {
-	c.recorder.refuse(cause)
 	c.stopSampler()
 	if c.supervisor != nil {
 		c.killEverything()
@@ -221,6 +220,8 @@ func (c *controller) refuse(cause error) {
 	if c.supervisor != nil {
 		c.tree.removeUnreportedUnit(c.deadline)
 	}
+	// This comes last, so that its probes do not meet the run's own scope.
+	c.recorder.refuse(c.withOtherLacks(cause))
 }
 
 func (c *controller) stopSampler() {

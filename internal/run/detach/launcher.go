@@ -95,7 +95,7 @@ func (l *Launcher) withdraw(cause error) (status int, err error) {
 	case err != nil:
 		return status, fmt.Errorf("%w; %w", cause, err)
 	case status == statusNotClean:
-		return status, fmt.Errorf(`%w; the run was stopped, but some of it may be left; see "cgrun list --all"`, cause)
+		return status, fmt.Errorf("%w; the run was stopped, but some of it may be left", cause)
 	}
 	return statusRefused, fmt.Errorf("%w; the run was stopped", cause)
 }
@@ -108,7 +108,7 @@ func (l *Launcher) awaitController() (status int, err error) {
 		err = errors.New(state.String())
 	}
 	if err != nil {
-		return statusNotClean, fmt.Errorf(`the detached controller was lost (%w), so the command may have started; see "cgrun list --all"`, err)
+		return statusNotClean, fmt.Errorf("the detached controller was lost (%w), so the command may have started", err)
 	}
 	return state.ExitCode(), nil
 }

@@ -17,6 +17,7 @@ import (
 	"github.com/cgrun/cgrun/internal/linux/proc"
 	"github.com/cgrun/cgrun/internal/linux/reexec"
 	"github.com/cgrun/cgrun/internal/linux/threads"
+	"github.com/cgrun/cgrun/internal/run/hostcheck"
 	"github.com/cgrun/cgrun/internal/run/protocol"
 	"github.com/cgrun/cgrun/internal/state/scratch"
 	"github.com/cgrun/cgrun/pkg/pidfdgroup"
@@ -115,8 +116,7 @@ func (s *supervisor) startGates() (err error) {
 	}
 	reexec.WithTimerSlack(s.plan.TimerSlack, func() { err = s.launcher.start(commands) })
 	if errors.Is(err, pidfdgroup.ErrUnsupported) {
-		return fault.New(report.CodeLayerMissing, fault.AllowMissing, "the groups layer is missing: "+err.Error(),
-			"it needs Linux 6.9, and no seccomp filter against it; to run on the other two layers, pass "+fault.AllowMissing.Is("groups"))
+		return hostcheck.GroupsMissing(err)
 	}
 	return err
 }
