@@ -51,7 +51,10 @@ func (l *launch) finish(result *runner.Result) error {
 		case errors.Is(err, syscall.EPIPE):
 			failure = 128 + int(syscall.SIGPIPE)
 		case errors.Is(err, jsonout.ErrShortened):
-			failure, lines = statusLimit, append(lines, err.Error())
+			// The report's file may have been shortened too, and have given this warning.
+			if failure = statusLimit; !slices.Contains(result.Warnings, err.Error()) {
+				lines = append(lines, "warning: "+err.Error())
+			}
 		case errors.Is(err, errUnread), errors.Is(err, errTooLate):
 			failure = statusLimit
 			fallthrough

@@ -55,7 +55,7 @@ func WriteReport(w io.Writer, r *report.Report, deadline time.Time) error {
 		}
 		done = end + 1
 	}
-	if e.shortened {
+	if e.shortened && !slices.Contains(r.Warnings, ErrShortened.Error()) {
 		// The warnings come after every output, so the part that is done stays the same.
 		frame.Warnings = append(slices.Clip(frame.Warnings), ErrShortened.Error())
 		if encoded, err = marshal(frame, ""); err != nil {
