@@ -59,7 +59,7 @@ func (inv Inventory) newFinder() (*finder, error) {
 	marked := inv.marked()
 	found, err := inv.findScopes(true)
 	f := &finder{Inventory: inv, grammar: grammar{caller: os.Geteuid(), boot: live.BootID()}}
-	f.present = append(found.runs, absent(marked, found.runs, idOf)...)
+	f.present = slices.Concat(found.runs, absent(marked, found.runs, idOf))
 	f.all = sync.OnceValue(func() []Run {
 		return append(withRecords(f.present, inv.finished("")), inv.failedScopes()...)
 	})

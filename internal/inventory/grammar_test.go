@@ -166,7 +166,7 @@ func TestTheStepsOfTheGrammar(t *testing.T) {
 		"4711": "process number", "4711a": "4711abcd", "s": "matches 2 runs",
 	} {
 		r, err := grammar{}.resolve(name, runs)
-		if isError := strings.Contains(want, " "); err == nil && r.ID != want || err != nil && !(isError && strings.Contains(err.Error(), want)) {
+		if isError := strings.Contains(want, " "); err == nil && r.ID != want || err != nil && (!isError || !strings.Contains(err.Error(), want)) {
 			t.Errorf("%q means %q, %v; want %s", name, r.ID, err, want)
 		}
 	}

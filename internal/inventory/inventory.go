@@ -114,7 +114,7 @@ func (inv Inventory) List(include Include) ([]Run, error) {
 	if err != nil {
 		return nil, err
 	}
-	runs := append(found.runs, absent(marked, found.runs, idOf)...)
+	runs := slices.Concat(found.runs, absent(marked, found.runs, idOf))
 	if include.Foreign {
 		runs = append(runs, absent(inv.failedScopes(), runs, func(r Run) string { return r.Unit })...)
 	}

@@ -130,7 +130,7 @@ func (inv Inventory) markedIn(uid int, dir string, h report.History) (runs []Run
 // better than a marker that nobody holds, and worse than anything else.
 func withRecords(present, recorded []Run) []Run {
 	unfinished := matching(present, func(r Run) bool { return r.State != Finished })
-	runs := append(unfinished, absent(slices.Clone(recorded), unfinished, idOf)...)
+	runs := slices.Concat(unfinished, absent(slices.Clone(recorded), unfinished, idOf))
 	return append(runs, absent(slices.Clone(present), runs, idOf)...)
 }
 
