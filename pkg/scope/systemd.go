@@ -1,6 +1,7 @@
 package scope
 
 import (
+	"cmp"
 	"context"
 	"encoding/hex"
 	"errors"
@@ -38,7 +39,7 @@ func (p *Placement) placeUnit(o Options) (err error) {
 	uid := os.Geteuid()
 	plan := &p.plan
 	plan.User = o.Manager == User || o.Manager == "" && uid != 0
-	if err := p.checkMountWritable(); err != nil {
+	if err := cmp.Or(p.checkMountWritable(), plan.Service.checkUnitInSight()); err != nil {
 		return err
 	}
 	if plan.Socket, err = managerSocket(plan.User, uid); err != nil {

@@ -135,6 +135,7 @@ func (c *controller) follow(running chan<- struct{}) (*protocol.Final, error) {
 		case event.Ending != nil:
 			c.recorder.result.Status = *event.Ending
 			c.streams.IdleClock().Stop()
+			c.service.teardownBegan()
 			c.deadline.TeardownBegan()
 			// A supervisor that runs as another user cannot write the mark itself.
 			if c.spec.User != nil {
