@@ -6,10 +6,13 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"syscall"
 	"testing"
 	"time"
 
+	"github.com/cgrun/cgrun/internal/linux/proc"
 	"github.com/cgrun/cgrun/internal/linux/reexec"
+	"github.com/cgrun/cgrun/internal/linux/sigaction"
 	"github.com/cgrun/cgrun/internal/must"
 	"github.com/cgrun/cgrun/internal/run/record"
 	"github.com/cgrun/cgrun/internal/sandbox"
@@ -90,6 +93,23 @@ func TestTheLastWholeOrderCounts(t *testing.T) {
 	must.Do(t, err)
 	must.Do(t, c.orders.Truncate(written.Size()-1))
 	if r := c.die(); r == nil || r.Unit != "second" {
+		t.Errorf("stored %+v", r)
+	}
+}
+
+func TestNoSignalThatCanBeCaughtEndsIt(t *testing.T) {
+	c := newController(t, "")
+	c.Leave(record.Observations{Report: &report.Report{Unit: "kept"}})
+	// It takes its name after it has taken over the signals.
+	for deadline := time.Now().Add(time.Minute); proc.Name(c.PID()) != Role && time.Now().Before(deadline); {
+		time.Sleep(time.Millisecond)
+	}
+	for sig := syscall.Signal(1); sig <= sigaction.Last; sig++ {
+		if sigaction.All.Has(sig) {
+			must.Do(t, c.process.Signal(sig))
+		}
+	}
+	if r := c.die(); r == nil || r.Unit != "kept" {
 		t.Errorf("stored %+v", r)
 	}
 }
