@@ -18,7 +18,7 @@ var layers = []string{
 	// A run: its API, its processes, and what they share.
 	"pkg/runner",
 	"run/controller  run/supervisor",
-	"run/hostcheck  run/standby",
+	"run/hostcheck  run/standby  service",
 	"run/record  run/stdio",
 	"run/protocol  run/teardown",
 	"run/budget",
