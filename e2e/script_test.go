@@ -41,8 +41,8 @@ func TestScripts(t *testing.T) {
 
 // A header is what a script declares before its first command.
 type header struct {
-	needs                        testhost.Feature
-	exclusive, anyKernel, untidy bool
+	needs                              testhost.Feature
+	once, exclusive, anyKernel, untidy bool
 }
 
 func readHeader(t *testing.T, file string) (h header) {
@@ -64,6 +64,8 @@ func readHeader(t *testing.T, file string) (h header) {
 			for _, machine := range words[1:] {
 				testhost.AlsoOn(t, machine)
 			}
+		case "once":
+			h.once = true
 		case "exclusive":
 			h.exclusive = true
 		case "any-kernel":
@@ -79,6 +81,9 @@ func readHeader(t *testing.T, file string) (h header) {
 
 func runScript(t *testing.T, file string) {
 	h := readHeader(t, file)
+	if h.once {
+		testhost.Once(t)
+	}
 	if !h.exclusive {
 		t.Parallel()
 	}
@@ -126,7 +131,7 @@ func (s *script) commands() map[string]func(*testscript.TestScript, bool, []stri
 			command(s, neg, args)
 		}
 	}
-	for _, name := range []string{"need", "also-on", "exclusive", "any-kernel", "untidy"} {
+	for _, name := range []string{"need", "also-on", "once", "exclusive", "any-kernel", "untidy"} {
 		bound[name] = func(ts *testscript.TestScript, _ bool, _ []string) {
 			if s.ts != nil {
 				ts.Fatalf("%s must come before the first command", name)

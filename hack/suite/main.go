@@ -31,6 +31,7 @@ type options struct {
 	run      string
 	count    int
 	verbose  bool
+	short    bool
 	race     bool
 	timeout  time.Duration
 	args     []string        // for the test binaries
@@ -68,7 +69,7 @@ func run(ctx context.Context) error {
 		return err
 	}
 	s.runAll(ctx)
-	return errors.Join(ctx.Err(), s.tally.summarise(len(opts.hosts) == 0))
+	return errors.Join(ctx.Err(), s.tally.summarise(len(opts.hosts) == 0 && !opts.short))
 }
 
 func parseOptions(args []string) (options, error) {
@@ -77,6 +78,7 @@ func parseOptions(args []string) (options, error) {
 	flags.StringVar(&o.run, "run", "", "run only the tests that match `regexp`, as in go test")
 	flags.IntVar(&o.count, "count", 1, "run each test `n` times")
 	flags.BoolVar(&o.verbose, "v", false, "print every test's result and log")
+	flags.BoolVar(&o.short, "short", false, "leave out the slow tests, which a full run gives to one host only")
 	flags.BoolVar(&o.race, "race", false, "use the race detector for the unit tests on the local host")
 	flags.DurationVar(&o.timeout, "timeout", 15*time.Minute, "give each test binary this long")
 	flags.Func("arg", "pass this `flag` to the test binaries (repeatable)", func(arg string) error {

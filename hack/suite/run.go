@@ -17,6 +17,9 @@ import (
 // hostsAtOnce is how many hosts run side by side. Their tests mostly wait.
 const hostsAtOnce = 2
 
+// slowTestsHost runs the tests that call testhost.Once, except those that it cannot.
+const slowTestsHost = "systemd-257-user"
+
 type suite struct {
 	options
 	job      string // the directory of binaries
@@ -26,9 +29,10 @@ type suite struct {
 
 // A step is one test binary's run on one host.
 type step struct {
-	host testhost.Host
-	pkg  testPackage
-	run  string
+	host  testhost.Host
+	pkg   testPackage
+	run   string
+	short bool // leave out the tests that call testhost.Once
 }
 
 // runAll boots each host afresh, except that a virtual machine's hosts share one boot. Those come
@@ -50,6 +54,13 @@ func (s *suite) runAll(ctx context.Context) {
 		}
 	}
 	running.Wait()
+	if len(s.hosts) == 0 && !s.short {
+		for _, h := range slices.Backward(hosts) {
+			if !h.Has(testhost.VM) && h.Name != slowTestsHost {
+				s.boot(ctx, h.Machine, s.slowSteps(h))
+			}
+		}
+	}
 	for _, machine := range []string{testhost.Linux612, testhost.Linux61} {
 		var steps []step
 		for _, h := range hosts {
@@ -73,7 +84,19 @@ func (s *suite) steps(h testhost.Host) []step {
 				continue
 			}
 		}
-		steps = append(steps, step{h, p, pattern})
+		short := s.short || len(s.hosts) == 0 && !h.Has(testhost.VM) && h.Name != slowTestsHost
+		steps = append(steps, step{h, p, pattern, short})
+	}
+	return steps
+}
+
+// slowSteps gives a host the slow tests that no host has run yet.
+func (s *suite) slowSteps(h testhost.Host) []step {
+	var steps []step
+	for _, p := range s.packages {
+		if pattern := exactly(s.tally.slowLeftFor(h, p.dir)); pattern != "" {
+			steps = append(steps, step{host: h, pkg: p, run: pattern})
+		}
 	}
 	return steps
 }
@@ -105,7 +128,7 @@ func (s *suite) script(steps []step, job string) string {
 			[]string{
 				job + "/" + st.pkg.binary(st.host.Machine == "" && s.raced(st.pkg)),
 				"-test.v=test2json", "-test.paniconexit0", "-test.timeout=" + s.timeout.String(),
-				fmt.Sprint("-test.count=", s.count), "-test.run=" + st.run,
+				fmt.Sprint("-test.count=", s.count), fmt.Sprint("-test.short=", st.short), "-test.run=" + st.run,
 			})
 		if !st.host.Has(testhost.VM) {
 			command = append(command, "-test.parallel=6")

@@ -81,6 +81,31 @@ func TestVirtualMachinesTakeWhatIsLeft(t *testing.T) {
 	}
 }
 
+func TestASlowTestGoesToOneHost(t *testing.T) {
+	slow := func(name, needs string) string {
+		return skip(name, testhost.OnceLine+"\n"+testhost.NeedsPrefix+needs+" (no)")
+	}
+	tl := &tally{out: io.Discard}
+	tl.record(step{host: host(t, "no-systemd"), pkg: testPackage{dir: "p"}, short: true}, 0,
+		[]result{{name: "TestAny", status: skipped, log: testhost.OnceLine}})
+	feed(tl, host(t, slowTestsHost), "^=== RUN   TestAny\n"+testhost.OnceLine+"\n^--- PASS: TestAny (0.00s)\n"+
+		slow("TestRoot", "root,group-signals")+slow("TestLimit", "controllers")+slow("TestDisk", "root,vm")+exit)
+	check := func(left func(testhost.Host, string) []string, name string, want ...string) {
+		t.Helper()
+		if got := left(host(t, name), "p"); !slices.Equal(got, want) {
+			t.Errorf("%s takes %q, want %q", name, got, want)
+		}
+	}
+	check(tl.slowLeftFor, "systemd-257-root", "TestRoot")
+	feed(tl, host(t, "systemd-257-root"), "^--- PASS: TestRoot (0.00s)\n"+exit)
+	check(tl.slowLeftFor, "systemd-252-root")
+	check(tl.leftFor, "linux-6.12-root", "TestDisk")
+	check(tl.leftFor, "linux-6.12-user", "TestLimit")
+	if len(tl.failures) > 0 {
+		t.Errorf("failures: %q", tl.failures)
+	}
+}
+
 // Whatever a host prints, a step that never reports its exit has failed.
 func FuzzTranscript(f *testing.F) {
 	for _, seed := range []string{"", pass, "^", "^--- PASS: ", "a^=== NAME  \nb", skip("T", testhost.NeedsPrefix+"nonsense")} {

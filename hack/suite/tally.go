@@ -23,9 +23,12 @@ type testID struct{ pkg, name string }
 // history is what the hosts so far have shown of one test.
 type history struct {
 	ranAsRoot, ranAsUser bool
+	once                 bool               // it calls testhost.Once
 	needs                []testhost.Feature // one for each skip
 	log                  string             // the first log that names a further machine
 }
+
+func (h *history) ran() bool { return h.ranAsRoot || h.ranAsUser }
 
 // A tally prints results as they come, and remembers them.
 type tally struct {
@@ -86,14 +89,18 @@ func (t *tally) remember(st step, r *result) {
 	if h.log == "" && strings.Contains(r.log, testhost.AlsoOnPrefix) {
 		h.log = r.log
 	}
+	h.once = h.once || strings.Contains(r.log, testhost.OnceLine)
 	if r.status == skipped {
 		if m := needsLine.FindStringSubmatch(r.log); m != nil {
 			needs, _ := testhost.ParseFeature(m[1])
 			h.needs = append(h.needs, needs)
 			return
 		}
+		if h.once && st.short {
+			return
+		}
 		r.status = failed
-		r.log += "    unexpected skip: only testhost.Need may skip a test\n"
+		r.log += "    unexpected skip: only testhost.Need and Once may skip a test\n"
 	}
 	if st.host.Has(testhost.User) {
 		h.ranAsUser = true
@@ -103,18 +110,42 @@ func (t *tally) remember(st step, r *result) {
 }
 
 // leftFor names the tests of a package that a virtual machine's host should run: those that asked
-// for it, and those that it can run and that no earlier host could with the same privilege.
+// for it, and those that it can run and that no earlier host could with the same privilege. A slow
+// test is run with one privilege only, as an ordinary user if it can be.
 func (t *tally) leftFor(host testhost.Host, pkg string) []string {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	var names []string
-	for id, h := range t.tests {
+	return t.names(pkg, func(h *history) bool {
+		asked := strings.Contains(h.log, testhost.AlsoOnPrefix+host.Machine+"\n")
+		if h.once {
+			needsRoot := slices.ContainsFunc(h.needs, func(f testhost.Feature) bool { return f&testhost.Root != 0 })
+			return needsRoot == host.Has(testhost.Root) && (asked || !h.ran() && slices.ContainsFunc(h.needs, host.Has))
+		}
 		ran := h.ranAsRoot
 		if host.Has(testhost.User) {
 			ran = h.ranAsUser
 		}
-		asked := strings.Contains(h.log, testhost.AlsoOnPrefix+host.Machine+"\n")
-		if id.pkg == pkg && (asked || !ran && slices.ContainsFunc(h.needs, host.Has)) {
+		return asked || !ran && slices.ContainsFunc(h.needs, host.Has)
+	})
+}
+
+// slowLeftFor names the slow tests of a package that have not run yet, and that a host other than
+// a virtual machine can run. Those hosts have group signals if this machine has them.
+func (t *tally) slowLeftFor(host testhost.Host, pkg string) []string {
+	return t.names(pkg, func(h *history) bool {
+		return h.once && !h.ran() && slices.ContainsFunc(h.needs, func(needs testhost.Feature) bool {
+			if host.Machine == "" {
+				return needs&testhost.Outer != 0
+			}
+			return host.Has(needs &^ testhost.GroupSignals)
+		})
+	})
+}
+
+func (t *tally) names(pkg string, selected func(*history) bool) []string {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	var names []string
+	for id, h := range t.tests {
+		if id.pkg == pkg && selected(h) {
 			names = append(names, id.name)
 		}
 	}
@@ -134,8 +165,8 @@ func exactly(names []string) string {
 // summarise prints the totals. After a run on every host, a test that none could run has failed.
 func (t *tally) summarise(everyHost bool) error {
 	for id, h := range t.tests {
-		if everyHost && !h.ranAsRoot && !h.ranAsUser {
-			t.failures = append(t.failures, fmt.Sprintf("%s %s: skipped on every host; it needs %s", id.pkg, id.name, h.needs[0]))
+		if everyHost && !h.ran() {
+			t.failures = append(t.failures, fmt.Sprintf("%s %s: skipped on every host; it needs %s", id.pkg, id.name, h.needs[:min(1, len(h.needs))]))
 			t.results = append(t.results, result{status: failed})
 		}
 	}

@@ -2,7 +2,7 @@
 //
 // Under a plain "go test", a test whose needs are not met is skipped with the reason. hack/test
 // names the host in the environment. There, a feature that the host should have and lacks is a
-// failure, and so is any skip that did not come from [Need].
+// failure, and so is any skip that did not come from [Need] or [Once].
 package testhost
 
 import (
@@ -19,6 +19,7 @@ const Variable = "CGRUN_TEST_HOST"
 const (
 	NeedsPrefix  = "testhost: needs "
 	AlsoOnPrefix = "testhost: also runs on "
+	OnceLine     = "testhost: runs on one host only"
 )
 
 // Need skips the test unless the host has all the features.
@@ -58,6 +59,16 @@ func AlsoOn(t testing.TB, machine string) {
 		t.Fatalf("no test machine is called %q", machine)
 	}
 	t.Log(AlsoOnPrefix + machine)
+}
+
+// Once marks a slow test. A full run of hack/test runs it on only one of the hosts that can, and
+// -short leaves it out. Call it after [AlsoOn] and before [Need].
+func Once(t testing.TB) {
+	t.Helper()
+	t.Log(OnceLine)
+	if testing.Short() {
+		t.SkipNow()
+	}
 }
 
 // Current returns the host that hack/test named, or else the local one.
