@@ -18,8 +18,9 @@ var layers = []string{
 	// A run: its API, its processes, and what they share.
 	"pkg/runner",
 	"run/controller  run/supervisor",
-	"run/hostcheck  run/standby  service",
-	"run/record  run/stdio",
+	"control  run/hostcheck  run/standby  service",
+	"run/step",
+	"run/events  run/record  run/stdio",
 	"run/protocol  run/teardown",
 	"run/budget",
 
@@ -30,6 +31,9 @@ var layers = []string{
 	"sandbox/fakehost  sandbox/gitguard  sandbox/oci  sandbox/pid1  sandbox/trusted  sandbox/watch",
 	"sandbox/fsuser  sandbox/network  sandbox/view",
 	"gateway  sandbox/hostfs  sandbox/procattr  sandbox/seccomp",
+
+	// The supervisor and a sandbox's init both fork steps.
+	"run/spawner",
 
 	// The libraries that can be used alone, and what is stored.
 	"pkg/capture  pkg/pidfdgroup  pkg/reap  pkg/scope",

@@ -29,6 +29,8 @@ const (
 	KillWait     Field = "KillWait"
 	WaitAll      Field = "WaitAll"
 	StopSignal   Field = "StopSignal"
+	// KeepLeftovers is a field of a runner.Step alone.
+	KeepLeftovers Field = "KeepLeftovers"
 
 	AllowMissing Field = "AllowMissing"
 	User         Field = "User"

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"os"
 	"os/user"
+	"slices"
 	"strconv"
 
 	"github.com/cgrun/cgrun/internal/fault"
@@ -41,7 +42,7 @@ func (s *Sandbox) buildView() (err error) {
 	if s.bundle != nil {
 		s.Dir, err = s.bundle.Dir, s.bundle.AddMounts(b, guard.Protect)
 	} else {
-		s.Dir, err = b.Dir.Path, b.AddDefaults(guard, append([]string{s.Args[0]}, s.Others...), s.startSearchOfEtc())
+		s.Dir, err = b.Dir.Path, b.AddDefaults(guard, slices.Concat(s.Args[:min(len(s.Args), 1)], s.Others), s.startSearchOfEtc())
 	}
 	if err != nil {
 		return err

@@ -25,6 +25,8 @@ import (
 type Request struct {
 	// Args is the command. A bundle has its own, which is used if this is empty.
 	Args []string
+	// NoCommand means that the sandbox is only for steps. Args is then empty, even under a bundle.
+	NoCommand bool
 	// Env is the command's environment, to which a bundle's and the sandbox's
 	// own variables are added. Nil is the caller's HarmlessVariables.
 	Env []string
@@ -102,6 +104,7 @@ func Prepare(policy Policy, request Request) (*Sandbox, error) {
 		return nil, err
 	}
 	s.plan.Settings.MountChecks, s.plan.Settings.Network = checks, s.bridge.Settings()
+	s.plan.Settings.StayWhenEmpty = s.NoCommand
 	if s.bundle != nil {
 		s.planBundle()
 	}
@@ -124,7 +127,9 @@ func (s *Sandbox) completeRequest(bwrap launch.Bwrap) (err error) {
 	} else if s.Env == nil {
 		s.Env = harmlessEnvironment()
 	}
-	if len(s.Args) == 0 {
+	if s.NoCommand {
+		s.Args = nil
+	} else if len(s.Args) == 0 {
 		return invalid(fault.Command, "no command", "")
 	}
 	return nil

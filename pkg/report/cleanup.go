@@ -15,6 +15,8 @@ type Cleanup struct {
 	Survivors      []Process `json:"survivors"`
 	SurvivorsTotal int       `json:"survivors_total"`
 
+	// UncleanSteps counts the steps within this run or step whose verdict was unclean.
+	UncleanSteps int `json:"unclean_steps,omitempty"`
 	// CaptureAbandoned means that a captured pipe still had a writer.
 	CaptureAbandoned bool `json:"capture_abandoned,omitempty"`
 	// ControllerLost means that the controller did not finish this report, so

@@ -50,6 +50,12 @@ const (
 	// CodeTimedOut means that one of cgrun's own processes, or a service manager,
 	// did not answer in time.
 	CodeTimedOut Code = "timed_out"
+	// CodeNotFound means that there is no such run or step.
+	CodeNotFound Code = "not_found"
+	// CodeEnded means that the run or step has ended, or is about to.
+	CodeEnded Code = "ended"
+	// CodeTooMany means that a run has as many steps or clients as it can have.
+	CodeTooMany Code = "too_many"
 	// CodeFailed is any other failure, usually of a system call.
 	CodeFailed Code = "failed"
 )

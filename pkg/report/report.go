@@ -21,6 +21,11 @@ type Report struct {
 	Schema  int      `json:"schema"`
 	ID      string   `json:"id"`
 	Command []string `json:"command"`
+	// Run and Step are set in the report of a step, whose ID is RUN/STEP. ParentStep is
+	// the step that started it, if one did.
+	Run        string `json:"run,omitempty"`
+	Step       int    `json:"step,omitempty"`
+	ParentStep int    `json:"parent_step,omitempty"`
 	Origin
 	// Unit is the unit name that the caller chose, if any, as systemd spells it.
 	// It is set for a refusal too, and for a run that had no scope.
@@ -34,8 +39,11 @@ type Report struct {
 	// Error is set when the command did not run, or the supervisor or a
 	// stream failed.
 	Error *Error `json:"error,omitempty"`
-	// Cleanup is absent from a refusal.
+	// Cleanup is absent from a refusal, and from a report with KeptLeftovers.
 	Cleanup *Cleanup `json:"cleanup,omitempty"`
+	// KeptLeftovers means that a step's leader has ended, and that what it started
+	// may live on, as was asked. The step's final report comes when it ends.
+	KeptLeftovers bool `json:"kept_leftovers,omitempty"`
 
 	EndedAt        time.Time `json:"ended_at,omitzero"`
 	LastActivityAt time.Time `json:"last_activity_at,omitzero"`
@@ -44,6 +52,8 @@ type Report struct {
 	Streams
 	Sidecars []Sidecar `json:"sidecars,omitempty"`
 	Sandbox  *Sandbox  `json:"sandbox,omitempty"`
+	// Steps is absent from a run that had none.
+	Steps *Steps `json:"steps,omitempty"`
 	// Scratch is removed once a clean verdict is stored, and kept otherwise.
 	Scratch  *Scratch `json:"scratch,omitempty"`
 	Warnings []string `json:"warnings,omitempty"`

@@ -22,7 +22,7 @@ func (r *Report) ExitStatus() int {
 	switch {
 	case r.Outcome == Refused:
 		return statusRefused
-	case r.Cleanup == nil || r.Cleanup.Verdict != Clean:
+	case !r.KeptLeftovers && (r.Cleanup == nil || r.Cleanup.Verdict != Clean):
 		return statusNotClean
 	case r.Outcome == Timeout, r.Outcome == IdleTimeout, r.Outcome == CPULimit, r.Outcome == OutputLimit:
 		return statusLimit

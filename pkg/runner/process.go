@@ -1,21 +1,50 @@
 package runner
 
 import (
+	"sync"
 	"syscall"
 
 	"github.com/cgrun/cgrun/internal/run/controller"
 )
 
-// Process is a run in progress. Its methods are safe for concurrent use, and do
-// no harm once the run is over. It ends and cleans up whether or not anyone waits.
+// Process is a run or a step in progress. Its methods are safe for concurrent use, and
+// do no harm once it is over. It ends and cleans up whether or not anyone waits.
+//
+// For a step, what the methods say of the run and its main command holds for the step and
+// its command. The steps that its Control starts go below it.
 type Process struct {
-	id   string
-	run  *controller.Run
+	*Control
+	run  running
 	wait func() *Result
 }
 
-// ID is the run's id, which its commands find in CGRUN_ID.
-func (p *Process) ID() string { return p.id }
+// running is a *controller.Run or a *controller.StepRun.
+type running interface {
+	ID() string
+	Wait() *controller.Result
+	Stop()
+	Signal(sig syscall.Signal) error
+	SignalLeader(sig syscall.Signal) error
+	SignalForeground(sig syscall.Signal) error
+	Suspend() error
+	Resume() error
+	Resize() error
+	Paused() <-chan struct{}
+	Interrupted() bool
+}
+
+// newProcess also returns the error of a command that did not start.
+func newProcess(run running, control *Control, started bool) (*Process, error) {
+	p := &Process{Control: control, run: run, wait: sync.OnceValue(func() *Result { return newResult(run.Wait()) })}
+	if !started {
+		return p, p.Wait().Err()
+	}
+	return p, nil
+}
+
+// ID is the run's id, which its commands find in CGRUN_ID. A step's is RUN/N, where N is
+// the number that it finds in CGRUN_STEP.
+func (p *Process) ID() string { return p.run.ID() }
 
 // Wait returns when the run is over and its report is stored.
 func (p *Process) Wait() *Result { return p.wait() }

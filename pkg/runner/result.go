@@ -53,10 +53,14 @@ func (r *Result) OK() bool { return r.Err() == nil }
 // Err is nil if the result is OK, and otherwise wraps every reason why not.
 func (r *Result) Err() error {
 	var reasons []error
-	if r.Outcome != report.Refused && (r.Cleanup == nil || r.Cleanup.Verdict != report.Clean) {
+	if r.Outcome != report.Refused && !r.KeptLeftovers && (r.Cleanup == nil || r.Cleanup.Verdict != report.Clean) {
 		reasons = append(reasons, fmt.Errorf("%w (%s)", ErrNotClean, r.Leftovers()))
 	}
-	reasons = append(reasons, r.outcomeError(), r.stopCause)
+	// A stop is how a run without a command is meant to end.
+	if closed := len(r.Command) == 0 && r.Outcome == report.Stopped; !closed {
+		reasons = append(reasons, r.outcomeError())
+	}
+	reasons = append(reasons, r.stopCause)
 	if r.Outcome != report.OutputLimit && r.truncated {
 		reasons = append(reasons, ErrOutputLimit)
 	}
@@ -102,6 +106,9 @@ func (r *Result) outcomeError() error {
 // Leftovers is one printable sentence on what the run left, for a log.
 func (r *Result) Leftovers() string {
 	c := r.Cleanup
+	if r.KeptLeftovers {
+		return "the leftovers were kept"
+	}
 	if c == nil {
 		return "nothing ran"
 	}
@@ -116,6 +123,8 @@ func (r *Result) Leftovers() string {
 		clauses = append(clauses, "could not kill "+listProcesses(c.Survivors, c.SurvivorsTotal))
 	case c.Verdict == report.Forced:
 		clauses = append(clauses, "emptied the run by force, without the supervisor's evidence")
+	case c.UncleanSteps > 0:
+		clauses = append(clauses, "a step was not clean")
 	case c.CaptureAbandoned:
 		clauses = append(clauses, "something outside the run still holds its output open")
 	default:

@@ -2,7 +2,6 @@ package runner
 
 import (
 	"context"
-	"sync"
 
 	"github.com/cgrun/cgrun/internal/linux/reexec"
 	"github.com/cgrun/cgrun/internal/linux/threads"
@@ -48,15 +47,24 @@ func Run(ctx context.Context, spec Spec) (*Result, error) {
 // The Process is never nil. If the command did not start, the run is over, Wait
 // gives its report, and the error is that report's.
 func Start(ctx context.Context, spec Spec) (*Process, error) {
+	return start(ctx, spec.forController())
+}
+
+// Open starts a run that has no command of its own, for [Control.Exec] to start steps in.
+// The spec has no Args. Its environment, directory, user, limits and sandbox are those of
+// every step. The run lasts until Stop, its Timeout, or its IdleTimeout with no live step.
+// Unless the spec says otherwise, an OOM kill ends one step and not the run.
+//
+// The Process and the error are as from Start. A run that was stopped is OK if it is clean.
+func Open(ctx context.Context, spec Spec) (*Process, error) {
 	own := spec.forController()
-	p := &Process{id: own.ID}
-	var started bool
-	p.run, started = controller.Start(ctx, own)
-	p.wait = sync.OnceValue(func() *Result { return newResult(p.run.Wait()) })
-	if !started {
-		return p, p.Wait().Err()
-	}
-	return p, nil
+	own.Open = true
+	return start(ctx, own)
+}
+
+func start(ctx context.Context, spec *controller.Spec) (*Process, error) {
+	run, started := controller.Start(ctx, spec)
+	return newProcess(run, &Control{client: run.Client()}, started)
 }
 
 // Refuse stores and returns the report of a run that the caller will not start.

@@ -4,7 +4,6 @@ import (
 	"errors"
 	"maps"
 	"math"
-	"path"
 	"slices"
 	"strings"
 
@@ -20,17 +19,26 @@ const cpuBurst = "cpu.max.burst"
 // gains nothing, since Payload keeps the originals.
 func (s *Scope) NewLeaf(name string) (*Cgroup, error) {
 	copies := s.placement.plan.LeafSettings
+	if len(copies) > 0 {
+		if err := s.vacatePayload(); err != nil {
+			return nil, err
+		}
+	}
+	return s.Payload.makeLeaf(name, copies)
+}
+
+func (c *Cgroup) makeLeaf(name string, copies []setting) (*Cgroup, error) {
 	// A controller that is not enabled here only means that a copy is missing.
-	_ = s.Payload.enable(nil, controllersFor(copies))
-	leaf, err := s.Payload.makeChild(name)
+	_ = c.enable(nil, controllersFor(copies))
+	leaf, err := c.makeChild(name)
 	if errors.Is(err, unix.ENOMEM) && len(copies) > 0 {
-		// The kernel charges Payload for the leaf's memory counters.
+		// The kernel charges the parent for the leaf's memory counters.
 		return nil, setting{File: memoryMax}.requirement().cannotEnforce("it is too small to hold the command's cgroup", "raise it")
 	}
 	if err != nil {
 		return nil, err
 	}
-	if err := errors.Join(leaf.writeCopies(copies), s.Payload.pinLeafThrottles(name, copies)); err != nil {
+	if err := errors.Join(leaf.writeCopies(copies), c.pinLeafThrottles(name, copies)); err != nil {
 		return nil, errors.Join(err, leaf.Remove(), leaf.Close())
 	}
 	return leaf, nil
@@ -147,15 +155,15 @@ func (p *Placement) inheritedCeilings() values {
 	return values{memoryMax: c.text(memoryMax), memoryHigh: c.text(memoryHigh), cpuMax: c.text(cpuMax), cpuBurst: c.text(cpuBurst)}
 }
 
-// eachLeaf visits the leaves of a payload, if they have controllers and so count
-// some events themselves. It passes over the scopes of nested runs. For any other
+// eachLeaf visits the leaves of a payload or a step, if they have controllers and so count
+// some events themselves. It passes over steps and the scopes of nested runs. For any other
 // cgroup it does nothing.
 func (c *Cgroup) eachLeaf(visit func(leaf *Cgroup)) {
-	if path.Base(c.path) != payloadName || c.text(subtreeFile) == "" {
+	if !c.holdsLeaves() || c.text(subtreeFile) == "" {
 		return
 	}
 	_ = c.eachChild(func(name string, child *Cgroup) error {
-		if !strings.HasSuffix(name, ".scope") {
+		if !strings.HasSuffix(name, ".scope") && !isStepName(name) {
 			visit(child)
 		}
 		return nil

@@ -31,14 +31,16 @@ type parentChanges struct {
 	leave bool
 }
 
-// outerLevels counts the scopes and payloads of outer runs that lie directly
+// outerLevels counts the scopes, payloads and steps of outer runs that lie directly
 // above the parent. They hold no process, and pass controllers down on demand.
 func (p *Placement) outerLevels() int {
-	payloads := 0
-	for dir := p.plan.ParentDir; enclosingPayload(dir) == dir; dir = filepath.Dir(filepath.Dir(dir)) {
-		payloads++
+	levels := 0
+	for dir := p.plan.ParentDir; enclosingPayload(dir) == dir; dir, levels = filepath.Dir(dir), levels+1 {
+		if filepath.Base(dir) == payloadName {
+			dir, levels = filepath.Dir(dir), levels+1
+		}
 	}
-	return max(2*payloads-1, 0)
+	return max(levels-1, 0)
 }
 
 // inspectParent works out what prepareParent must do, and changes nothing.

@@ -214,11 +214,16 @@ func (p *Placement) choose(o Options) (err error) {
 	return p.placeDirectly(o.Parent)
 }
 
-// enclosingPayload is the innermost payload directory at or above dir, or "".
+// enclosingPayload is the innermost directory at or above dir that is a run's payload or
+// one of its steps, or "".
 func enclosingPayload(dir string) string {
 	for ; dir != "/"; dir = filepath.Dir(dir) {
-		above := filepath.Dir(dir)
-		if filepath.Base(dir) == payloadName && strings.HasSuffix(above, ".scope") {
+		payload := dir
+		for isStepName(filepath.Base(payload)) {
+			payload = filepath.Dir(payload)
+		}
+		above := filepath.Dir(payload)
+		if filepath.Base(payload) == payloadName && strings.HasSuffix(above, ".scope") {
 			if _, err := os.Stat(filepath.Join(above, supervisorName)); err == nil {
 				return dir
 			}

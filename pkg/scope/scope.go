@@ -33,6 +33,7 @@ type Scope struct {
 	placement Placement
 	// leftParent says that Create moved this process out of the parent.
 	leftParent bool
+	changes    treeChanges
 }
 
 // createChildren makes the rest of the tree under Root and writes the limits. If

@@ -144,11 +144,18 @@ func (s *Scope) applySettings() error {
 			if holder == s.Root && s.placement.Backend == Systemd {
 				continue
 			}
-			for line := range strings.SplitSeq(want.Value, "\n") {
-				if err := want.explain(holder.write(want.File, line)); err != nil {
-					return err
-				}
+			if err := want.apply(holder); err != nil {
+				return err
 			}
+		}
+	}
+	return nil
+}
+
+func (s setting) apply(holder *Cgroup) error {
+	for line := range strings.SplitSeq(s.Value, "\n") {
+		if err := s.explain(holder.write(s.File, line)); err != nil {
+			return err
 		}
 	}
 	return nil

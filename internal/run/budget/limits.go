@@ -5,7 +5,11 @@
 // only ever comes nearer, so no sequence of events can keep a run from returning.
 package budget
 
-import "time"
+import (
+	"time"
+
+	"github.com/cgrun/cgrun/pkg/report"
+)
 
 const (
 	// ForceTime is how long before the outer deadline the controller gives up on
@@ -40,4 +44,15 @@ func (l Limits) WallTime() time.Duration {
 		return l.OuterTimeout
 	}
 	return l.Timeout + l.TeardownTime()
+}
+
+// Into puts the limits on time in a report's limits.
+func (l Limits) Into(r *report.Limits) {
+	seconds := func(limit time.Duration) *float64 {
+		if limit <= 0 {
+			return nil
+		}
+		return new(limit.Seconds())
+	}
+	r.TimeoutSeconds, r.IdleTimeoutSeconds, r.CPUTimeSeconds = seconds(l.Timeout), seconds(l.IdleTimeout), seconds(l.CPUTime)
 }

@@ -30,6 +30,7 @@ type controller struct {
 	tree     *ownedTree
 	job      *job
 	service  *serviceSide
+	steps    *stepSide
 
 	// These are nil until the launch makes them, and stay so if the run needs none.
 	supervisor *supervisorConn
@@ -44,7 +45,7 @@ func newController(spec *Spec) *controller {
 	tree := newOwnedTree(spec.AllowNoGroups)
 	return &controller{
 		spec: spec, deadline: deadline, stop: budget.NewStop(deadline),
-		recorder: newRecorder(spec), tree: tree, job: newJob(tree), service: newServiceSide(spec),
+		recorder: newRecorder(spec), tree: tree, job: newJob(tree), service: newServiceSide(spec), steps: new(stepSide),
 	}
 }
 
@@ -91,6 +92,10 @@ func (c *controller) release() {
 	c.supervisor.sendNow(protocol.Request{Release: true})
 	c.sandbox.handedOver()
 	c.streams.Start(c.tree.payload())
+	if c.spec.Open {
+		// Its idle timeout counts the time without a step, and not without output.
+		c.streams.IdleClock().Stop()
+	}
 	c.job.start(c.streams)
 	c.service.start(c.spec, c.tree, c.supervisor)
 	c.sampling = c.spec.Sampler.start(c.tree.payload())
@@ -103,7 +108,7 @@ func (c *controller) follow(running chan<- struct{}) (*protocol.Final, error) {
 	defer watchers.Wait()
 	ctx, cancel := context.WithCancel(context.Background())
 	defer cancel()
-	if !c.spec.WaitAll {
+	if !c.spec.WaitAll && !c.spec.Open {
 		// A supervisor that has been stopped would never say that the leader is gone.
 		watchers.Go(func() {
 			if c.tree.waitForLeader(ctx) == nil {
@@ -128,6 +133,7 @@ func (c *controller) follow(running chan<- struct{}) (*protocol.Final, error) {
 		case event.Refused != nil && running != nil:
 			return nil, event.Refused
 		case event.Started && running != nil:
+			c.steps.start(c)
 			close(running)
 			running = nil
 		case event.Paused:
@@ -136,6 +142,7 @@ func (c *controller) follow(running chan<- struct{}) (*protocol.Final, error) {
 			c.recorder.result.Status = *event.Ending
 			c.streams.IdleClock().Stop()
 			c.service.teardownBegan()
+			c.steps.stop(c.spec.Time.Grace, c.supervisor)
 			c.deadline.TeardownBegan()
 			// A supervisor that runs as another user cannot write the mark itself.
 			if c.spec.User != nil {
@@ -150,6 +157,7 @@ func (c *controller) follow(running chan<- struct{}) (*protocol.Final, error) {
 func (c *controller) confirm(final *protocol.Final) {
 	c.recorder.takeAccount(final, c.sandbox)
 	c.supervisor.sendNow(protocol.Request{Ack: true})
+	c.steps.report(&c.recorder.result.Report, c.deadline)
 	cleanup := c.recorder.result.Cleanup
 	// The payload can go while the supervisor exits, unless a sampler still reads it.
 	if c.sampling == nil && teardown.Vacant(cleanup.Cgroup.Layer) {
@@ -175,7 +183,9 @@ func (c *controller) takeOver(cause error) {
 	if payload := c.tree.payload(); payload != nil {
 		r.Usage = payload.Usage()
 	}
+	c.steps.kill(c.deadline)
 	r.Cleanup = new(c.killEverything())
+	c.steps.report(r, c.deadline)
 	r.Usage.WallSeconds = new(time.Since(r.StartedAt).Seconds())
 	if errors.Is(cause, os.ErrDeadlineExceeded) {
 		r.Outcome = report.SupervisorTimeout
@@ -241,6 +251,7 @@ func (c *controller) finish() {
 }
 
 func (c *controller) close() {
+	c.steps.close(&c.recorder.result.Report)
 	c.orphans.close()
 	c.job.close()
 	c.streams.Close()

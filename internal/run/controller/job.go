@@ -1,26 +1,33 @@
 package controller
 
 import (
-	"context"
-	"errors"
 	"os"
 	"sync"
 	"syscall"
-	"time"
 
 	"github.com/cgrun/cgrun/internal/linux/proc"
 	"github.com/cgrun/cgrun/internal/run/stdio"
-	"github.com/cgrun/cgrun/pkg/pidfdgroup"
 )
 
-// freezeTime bounds the wait for processes that are stuck in the kernel. They freeze
-// when they come out.
-const freezeTime = time.Second
+// jobProcesses are what a job acts on: a run's ownedTree, or the remoteStep of a step.
+type jobProcesses interface {
+	signalGroup(sig syscall.Signal) error
+	// whileLeaderLives calls op, and gives os.ErrProcessDone if the leader had ended.
+	whileLeaderLives(op func() error) error
+	leaderIsStopped() bool
+	freeze() error
+	thaw() error
+}
 
-// job lets the caller suspend, resume and resize a run, as a shell does with a job.
+func isStopped(pid int) bool {
+	stat, err := proc.ReadStat(pid)
+	return err == nil && stat.State == 'T'
+}
+
+// job lets the caller suspend, resume and resize a run or a step, as a shell does with a job.
 // Its exported methods are documented on runner.Process.
 type job struct {
-	tree *ownedTree
+	processes jobProcesses
 	// stopNews ticks when the supervisor says that a signal has stopped the main leader,
 	// and paused passes that on to the caller.
 	stopNews, paused chan struct{}
@@ -33,8 +40,8 @@ type job struct {
 	suspended bool
 }
 
-func newJob(tree *ownedTree) *job {
-	return &job{tree: tree, stopNews: make(chan struct{}, 1), paused: make(chan struct{}, 1), over: make(chan struct{})}
+func newJob(processes jobProcesses) *job {
+	return &job{processes: processes, stopNews: make(chan struct{}, 1), paused: make(chan struct{}, 1), over: make(chan struct{})}
 }
 
 func (j *job) start(streams *stdio.Set) {
@@ -54,12 +61,7 @@ func (j *job) Suspend() error {
 		if terminal := j.streams.Terminal(); terminal != nil {
 			terminal.Suspend()
 		}
-		if j.tree.payload() == nil {
-			return j.tree.signalGroup(syscall.SIGSTOP)
-		}
-		ctx, cancel := context.WithTimeout(context.Background(), freezeTime)
-		defer cancel()
-		return j.tree.payload().Freeze(ctx)
+		return j.processes.freeze()
 	})
 }
 
@@ -77,11 +79,7 @@ func (j *job) Resume() error {
 		default:
 		}
 		defer j.streams.IdleClock().Resume()
-		err := j.tree.signalGroup(syscall.SIGCONT)
-		if j.tree.payload() != nil {
-			err = errors.Join(err, j.tree.payload().Thaw())
-		}
-		return err
+		return j.processes.thaw()
 	})
 }
 
@@ -90,12 +88,12 @@ func (j *job) Resize() error {
 		if j.streams.Resize() {
 			return nil
 		}
-		return j.tree.signalGroup(syscall.SIGWINCH)
+		return j.processes.signalGroup(syscall.SIGWINCH)
 	})
 }
 
 func (j *job) SignalForeground(sig syscall.Signal) error {
-	return j.tree.withMainGroup(func(pidfdgroup.Group) error { return j.streams.SignalForeground(sig) })
+	return j.processes.whileLeaderLives(func() error { return j.streams.SignalForeground(sig) })
 }
 
 func (j *job) Paused() <-chan struct{} { return j.paused }
@@ -117,7 +115,7 @@ func (j *job) relayStops() {
 		case <-j.stopNews:
 		}
 		j.mu.Lock()
-		if stat, err := proc.ReadStat(j.tree.groups[0].PID); !j.suspended && err == nil && stat.State == 'T' {
+		if !j.suspended && j.processes.leaderIsStopped() {
 			tick(j.paused)
 		}
 		j.mu.Unlock()

@@ -32,20 +32,23 @@ func (c *controller) resolve(early scope.Placement) (err error) {
 	if !rolesServed.Load() {
 		return fault.New(report.CodeInvalid, fault.None, "this program cannot act as a supervisor", "call runner.Init first in main")
 	}
+	if spec.Open && len(spec.main().Args) > 0 {
+		return fault.Invalid(fault.Command, "a run that is opened for steps has no command of its own")
+	}
 	scratch, err := c.recorder.nameScratch(spec)
 	if err != nil {
 		return err
 	}
 	if spec.Sandbox != nil {
 		// A bundle says for itself whether it wants to see its cgroup.
-		showCgroup := early.ShowsCeilings() || spec.Sandbox.Bundle != ""
+		showCgroup := early.ShowsCeilings() || spec.Open || spec.Sandbox.Bundle != ""
 		if c.sandbox, err = prepareSandbox(spec, scratch, showCgroup, &c.recorder.result.Report); err != nil {
 			return err
 		}
 		// A bundle may have brought its own command and user.
 		c.recorder.describe(spec)
 	}
-	if len(spec.main().Args) == 0 {
+	if len(spec.main().Args) == 0 && !spec.Open {
 		return fault.Invalid(fault.Command, "no command to run")
 	}
 	if err := cmp.Or(spec.Validate(), spec.User.CheckPermitted()); err != nil {
@@ -90,6 +93,7 @@ func (c *controller) launch() (err error) {
 		return err
 	}
 	c.recorder.noteStreams(c.streams)
+	c.recorder.destination.ControlSocket = c.steps.listen(c.spec.ID)
 	if c.spec.Subreaper {
 		if c.orphans, err = startOrphanReaper(); err != nil {
 			return err

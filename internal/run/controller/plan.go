@@ -18,7 +18,7 @@ func (c *controller) newPlan(enter bool) (*protocol.Plan, protocol.Files, error)
 	plan := &protocol.Plan{
 		Credential: spec.credential(), Nice: spec.Nice, Signals: pidfdgroup.CurrentSignals(), TimerSlack: reexec.TimerSlack(),
 		AllowNoGroups: spec.AllowNoGroups, AllowNoCgroup: spec.AllowNoCgroup,
-		Time: spec.Time, WaitAll: spec.WaitAll, StopSignals: []syscall.Signal{spec.StopSignal},
+		Time: spec.Time, WaitAll: spec.WaitAll, Open: spec.Open, StopSignals: []syscall.Signal{spec.StopSignal},
 		// The supervisor gives up first, because it can say what it was waiting for.
 		LaunchTimeout: time.Until(c.deadline.ForceAt()) * 9 / 10,
 	}
@@ -39,22 +39,28 @@ func (c *controller) newPlan(enter bool) (*protocol.Plan, protocol.Files, error)
 }
 
 func planCommand(i int, command Command, streams *stdio.Set, files *protocol.Files) protocol.Command {
-	standard, terminal := streams.Files(i)
+	_, terminal := streams.Files(i)
 	planned := protocol.Command{
 		Args: command.Args, Env: command.Env, Dir: command.Dir,
 		Files: map[int]protocol.File{}, Terminal: files.Add(terminal),
 	}
-	add := func(fd int, file *os.File) {
+	eachFile(i, command, streams, func(fd int, file *os.File) { planned.Files[fd] = files.Add(file) })
+	return planned
+}
+
+// eachFile visits every descriptor that command i is to have.
+func eachFile(i int, command Command, streams *stdio.Set, visit func(fd int, file *os.File)) {
+	blocking := func(fd int, file *os.File) {
 		// As with os/exec, Fd makes a file blocking again if Go had made it non-blocking.
 		// A file that was inherited keeps its flags.
 		file.Fd()
-		planned.Files[fd] = files.Add(file)
+		visit(fd, file)
 	}
+	standard, _ := streams.Files(i)
 	for fd, file := range standard {
-		add(fd, file)
+		blocking(fd, file)
 	}
 	for fd, file := range command.Files {
-		add(fd, file)
+		blocking(fd, file)
 	}
-	return planned
 }

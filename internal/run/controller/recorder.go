@@ -52,20 +52,11 @@ func (r *recorder) describe(spec *Spec) {
 	if spec.User != nil && spec.User.UID != result.UID {
 		result.RunAs = new(spec.User.UID)
 	}
-	result.Limits.TimeoutSeconds, result.Limits.IdleTimeoutSeconds = seconds(spec.Time.Timeout), seconds(spec.Time.IdleTimeout)
-	result.Limits.CPUTimeSeconds = seconds(spec.Time.CPUTime)
+	spec.Time.Into(&result.Limits)
 	result.Sidecars = nil
 	for _, sidecar := range spec.sidecars() {
 		result.Sidecars = append(result.Sidecars, report.Sidecar{Command: append([]string{}, sidecar.Args...)})
 	}
-}
-
-// seconds is nil for no limit.
-func seconds(limit time.Duration) *float64 {
-	if limit <= 0 {
-		return nil
-	}
-	return new(limit.Seconds())
 }
 
 // open opens and empties the report's file, if there is one, and makes the run known

@@ -12,7 +12,10 @@
 //	orphanReaper    the controller as a subreaper, if it is one
 //	sandboxSide     what of the sandbox stays outside it
 //	serviceSide     what passes between the command and a service manager
+//	stepSide        the steps, the control socket and the events
 //	job             suspending and resuming
+//
+// [StartStep] is the same for a step, whose client may be in another process than its run.
 //
 // The streams are package stdio's, and the deadline is package budget's.
 package controller
@@ -21,6 +24,7 @@ import (
 	"context"
 	"syscall"
 
+	"github.com/cgrun/cgrun/internal/control"
 	"github.com/cgrun/cgrun/internal/linux/threads"
 	"github.com/cgrun/cgrun/internal/run/budget"
 	"github.com/cgrun/cgrun/internal/run/record"
@@ -42,6 +46,8 @@ type Result struct {
 // once the run is over.
 type Run struct {
 	*job
+	id      string
+	steps   *stepSide
 	stop    *budget.Stop
 	tree    *ownedTree
 	service *serviceSide
@@ -54,7 +60,7 @@ type Run struct {
 func Start(ctx context.Context, spec *Spec) (run *Run, started bool) {
 	c := newController(spec)
 	c.recorder.destination.Printing = record.PrintingIn(ctx)
-	run = &Run{job: c.job, stop: c.stop, tree: c.tree, service: c.service, result: c.recorder.result, done: make(chan struct{})}
+	run = &Run{id: spec.ID, steps: c.steps, job: c.job, stop: c.stop, tree: c.tree, service: c.service, result: c.recorder.result, done: make(chan struct{})}
 	running := make(chan struct{})
 	go func() {
 		defer close(run.done)
@@ -76,6 +82,12 @@ func Refuse(spec *Spec, cause error) *Result {
 	c.finish()
 	return c.recorder.result
 }
+
+// ID is the run's id.
+func (r *Run) ID() string { return r.id }
+
+// Client reaches the run's control server from within this process.
+func (r *Run) Client() *control.Client { return r.steps.client() }
 
 // Wait returns when the run is over and its report is stored.
 func (r *Run) Wait() *Result {

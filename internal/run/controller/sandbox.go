@@ -56,7 +56,7 @@ func prepareSandbox(spec *Spec, scratch string, showCgroup bool, r *report.Repor
 		return nil, err
 	}
 	main := spec.main()
-	request := sandbox.Request{Args: main.Args, Env: main.Env, Dir: main.Dir, User: spec.credential(), Scratch: scratch, ShowCgroup: showCgroup, Names: spec.Names}
+	request := sandbox.Request{Args: main.Args, NoCommand: spec.Open, Env: main.Env, Dir: main.Dir, User: spec.credential(), Scratch: scratch, ShowCgroup: showCgroup, Names: spec.Names}
 	if spec.User != nil {
 		request.Home = spec.User.Home
 	}

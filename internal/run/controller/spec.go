@@ -14,6 +14,7 @@ import (
 	"github.com/cgrun/cgrun/internal/linux/environ"
 	"github.com/cgrun/cgrun/internal/run/budget"
 	"github.com/cgrun/cgrun/internal/run/stdio"
+	"github.com/cgrun/cgrun/internal/run/step"
 	"github.com/cgrun/cgrun/internal/sandbox"
 	"github.com/cgrun/cgrun/internal/text"
 	"github.com/cgrun/cgrun/pkg/bwrap"
@@ -23,10 +24,8 @@ import (
 )
 
 const (
-	maxSidecars   = 64
-	maxLabels     = 64
-	maxLabelBytes = 1024
-	maxIDLength   = 32
+	maxSidecars = 64
+	maxIDLength = 32
 )
 
 // Spec is a runner.Spec with its defaults filled in, and its fields grouped by the
@@ -36,6 +35,8 @@ type Spec struct {
 	// Commands begins with the main command. The rest are sidecars.
 	Commands []Command
 	Streams  stdio.Options
+	// Open means that the run has no command of its own, and is there for its steps.
+	Open bool
 
 	Time       budget.Limits
 	StopSignal syscall.Signal
@@ -83,11 +84,6 @@ func (s *Spec) Validate() error {
 			return fault.Invalid(fault.Sidecars, "a sidecar has no command to run")
 		}
 	}
-	for key, value := range s.Labels {
-		if key == "" || len(key)+len(value) > maxLabelBytes {
-			return fault.Invalid(fault.Labels, "the label %.40q needs a name, and at most %d bytes in all", key+"="+value, maxLabelBytes)
-		}
-	}
 	switch {
 	case s.StopSignal < 1 || s.StopSignal > 64:
 		return fault.Invalid(fault.StopSignal, "there is no signal %d", s.StopSignal)
@@ -95,8 +91,6 @@ func (s *Spec) Validate() error {
 		return fault.Invalid(fault.Nice, "the nice value %d is not between -20 and 19", *s.Nice)
 	case len(s.sidecars()) > maxSidecars:
 		return fault.Invalid(fault.Sidecars, "%d sidecars are more than the limit of %d", len(s.sidecars()), maxSidecars)
-	case len(s.Labels) > maxLabels:
-		return fault.Invalid(fault.Labels, "%d labels are more than the limit of %d", len(s.Labels), maxLabels)
 	case len(s.ID) > maxIDLength || strings.Trim(s.ID, "0123456789abcdefghijklmnopqrstuvwxyz") != "":
 		return fault.Invalid(fault.ID, "the id %.40q is not up to %d lower-case letters and digits", s.ID, maxIDLength)
 	case s.Sampler != nil && (s.Sampler.Interval <= 0 || s.Sampler.Func == nil):
@@ -107,7 +101,7 @@ func (s *Spec) Validate() error {
 			return err
 		}
 	}
-	return cmp.Or(validateTime(s.Time), s.Streams.Validate(), s.User.Validate())
+	return cmp.Or(step.ValidateLabels(s.Labels), validateTime(s.Time), s.Streams.Validate(), s.User.Validate())
 }
 
 func validateTime(t budget.Limits) error {
@@ -159,6 +153,9 @@ func (s *Spec) streamOptions() stdio.Options {
 	options := s.Streams
 	// The kernel hangs up a leader's group when the leader exits on a pty, which
 	// would end the very processes that the run is to wait for.
+	if s.Open {
+		options.Terminal, options.NoOutput, options.Commands[0] = stdio.TerminalNever, len(s.sidecars()) == 0, stdio.Streams{}
+	}
 	if s.WaitAll && (options.Terminal == stdio.TerminalAuto || options.Terminal == stdio.TerminalShared) {
 		options.Terminal = stdio.TerminalNever
 	}
@@ -171,8 +168,15 @@ func (s *Spec) streamOptions() stdio.Options {
 func (s *Spec) scopeOptions() scope.Options {
 	options := s.Scope
 	options.ID = s.ID
+	if s.Open && options.Limits.OOM == "" {
+		options.Limits.OOM = scope.OOMContinue
+	}
 	// The description goes to the journal, so it leaves out the arguments, which may be secret.
-	if options.Description == "" {
+	switch {
+	case options.Description != "":
+	case s.Open:
+		options.Description = "cgrun open"
+	default:
 		options.Description = "cgrun " + text.Line(fmt.Sprintf("%.100s", filepath.Base(s.main().Args[0])))
 	}
 	// systemd's timer is only for a run that has lost both of cgrun's processes. It

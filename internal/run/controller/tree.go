@@ -7,8 +7,7 @@ import (
 	"os"
 	"sync"
 	"syscall"
-
-	"golang.org/x/sys/unix"
+	"time"
 
 	"github.com/cgrun/cgrun/internal/fault"
 	"github.com/cgrun/cgrun/internal/run/budget"
@@ -107,31 +106,33 @@ func (t *ownedTree) waitForLeader(ctx context.Context) error { return t.owner.Wa
 
 // signalGroup signals the main command's group.
 func (t *ownedTree) signalGroup(sig syscall.Signal) error {
-	return t.withMainGroup(func(main pidfdgroup.Group) error {
-		if sig == syscall.SIGHUP && t.scope != nil {
-			// A frozen command could not act on a hang-up, and would outlive its terminal.
-			// The kernel continues a stopped job for the same reason.
-			defer t.scope.Payload.Thaw() //nolint:errcheck // The caller asked only for the signal.
-		}
-		err := t.owner.Signal(main, sig)
-		if !errors.Is(err, pidfdgroup.ErrUnsupported) {
-			return err
-		}
-		if t.scope == nil {
-			return t.owner.SignalLeader(main, sig)
-		}
-		// The group's number is no authority here. It only chooses among processes
-		// that are then shown, by pidfd, to be in the payload.
-		members, err := t.scope.Payload.PIDs()
-		var chosen []int
-		for _, pid := range members {
-			if pgid, _ := unix.Getpgid(pid); pgid == main.PGID {
-				chosen = append(chosen, pid)
-			}
-		}
-		_, signalErr := t.scope.Payload.Signal(chosen, sig)
-		return errors.Join(err, signalErr)
-	})
+	return t.withMainGroup(func(main pidfdgroup.Group) error { return teardown.SignalGroup(&t.owner, main, t.payload(), sig) })
+}
+
+func (t *ownedTree) whileLeaderLives(op func() error) error {
+	return t.withMainGroup(func(pidfdgroup.Group) error { return op() })
+}
+
+func (t *ownedTree) leaderIsStopped() bool { return isStopped(t.groups[0].PID) }
+
+// freeze suspends the whole run, or where the cgroup layer is waived the main command's group.
+func (t *ownedTree) freeze() error {
+	if t.scope == nil {
+		return t.signalGroup(syscall.SIGSTOP)
+	}
+	// Processes that are stuck in the kernel freeze when they come out.
+	ctx, cancel := context.WithTimeout(context.Background(), time.Second)
+	defer cancel()
+	return t.scope.Payload.Freeze(ctx)
+}
+
+// thaw undoes freeze, and continues the main command's group.
+func (t *ownedTree) thaw() error {
+	err := t.signalGroup(syscall.SIGCONT)
+	if t.scope != nil {
+		err = errors.Join(err, t.scope.Payload.Thaw())
+	}
+	return err
 }
 
 func (t *ownedTree) signalLeader(sig syscall.Signal) error {

@@ -42,6 +42,10 @@ type Request struct {
 	Stop report.Outcome `json:",omitempty"`
 	// Signal is for the command of a service; see Service.
 	Signal syscall.Signal `json:",omitempty"`
+	// Spawner comes with a socket, on which the controller will order the run's steps.
+	// StepsEnded says, after Ending, that their teardowns are over.
+	Spawner    bool `json:",omitempty"`
+	StepsEnded bool `json:",omitempty"`
 	// Ack says that the controller has Final, and will store the report.
 	Ack bool `json:",omitempty"`
 }
@@ -135,7 +139,10 @@ type Plan struct {
 
 	Time        budget.Limits
 	StopSignals []syscall.Signal
-	WaitAll     bool
+	// Open means that the main command is a stand-in, which exits at once. The run
+	// then lasts until it is stopped.
+	Open    bool
+	WaitAll bool
 }
 
 // Command is one group's leader.
@@ -167,6 +174,7 @@ type Destination struct {
 	Scratch         string
 	Names           map[string]string
 	Relayed, Logged bool
+	ControlSocket   string
 	// Marker, at MarkerPath, and UnitLock stay locked for as long as any process has them.
 	Marker, UnitLock File
 	MarkerPath       string

@@ -17,6 +17,8 @@ type Destination struct {
 	History *report.History
 	// Scratch is the directory to remove once a clean verdict is stored.
 	Scratch string
+	// ControlSocket is the path of the run's control socket, which a lost controller leaves behind.
+	ControlSocket string
 	// Names says what the caller's users call the fields of a Spec.
 	Names fault.Names
 	// Relayed says that output passes through the controller, and is lost with it.
@@ -37,7 +39,7 @@ type Destination struct {
 // Export prepares the destination for another process.
 func (d *Destination) Export(files *protocol.Files) protocol.Destination {
 	sent := protocol.Destination{
-		History: d.History, Scratch: d.Scratch, Names: d.Names, Relayed: d.Relayed, Logged: d.Logged,
+		History: d.History, Scratch: d.Scratch, Names: d.Names, Relayed: d.Relayed, Logged: d.Logged, ControlSocket: d.ControlSocket,
 		Marker: files.Add(d.marker.File), MarkerPath: d.marker.Path, UnitLock: files.Add(d.unit.File), Handover: files.Add(d.handover),
 	}
 	if d.File != nil {
@@ -50,7 +52,7 @@ func (d *Destination) Export(files *protocol.Files) protocol.Destination {
 // Import reverses Export.
 func Import(sent protocol.Destination, files *protocol.Files) Destination {
 	d := Destination{
-		History: sent.History, Scratch: sent.Scratch, Names: sent.Names, Relayed: sent.Relayed, Logged: sent.Logged,
+		History: sent.History, Scratch: sent.Scratch, Names: sent.Names, Relayed: sent.Relayed, Logged: sent.Logged, ControlSocket: sent.ControlSocket,
 		marker: live.Marker{File: files.Take(sent.Marker), Path: sent.MarkerPath},
 		unit:   live.UnitLock{File: files.Take(sent.UnitLock)}, handover: files.Take(sent.Handover),
 	}

@@ -70,9 +70,12 @@ func (d *Destination) Store(o Observations, deadline time.Time) (historyErr erro
 		return d.writeProvisional(r)
 	}
 
+	if o.ControllerLost && d.ControlSocket != "" {
+		_ = os.Remove(d.ControlSocket) // If that fails, gc removes it.
+	}
 	inFile := d.writeFile(r, deadline)
 	historyErr = d.save(r)
-	if r.Scratch != nil && !r.Scratch.Kept && !(inFile && d.removeScratch(r, deadline)) {
+	if r.Scratch != nil && !r.Scratch.Kept && (!inFile || !d.removeScratch(r, deadline)) {
 		r.Scratch.Kept = true
 		if d.File != nil && d.File.regular {
 			_ = d.File.write(r, deadline)

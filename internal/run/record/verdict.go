@@ -5,7 +5,7 @@ import "github.com/cgrun/cgrun/pkg/report"
 // Verdict sums up each layer's last observation. supervised says whether the
 // supervisor delivered its evidence.
 func Verdict(c *report.Cleanup, supervised bool) report.Verdict {
-	if len(c.Groups) == 0 || c.CaptureAbandoned || c.SurvivorsTotal > 0 {
+	if len(c.Groups) == 0 || c.CaptureAbandoned || c.SurvivorsTotal > 0 || c.UncleanSteps > 0 {
 		return report.Unclean
 	}
 	states := []report.State{c.Cgroup.State}
@@ -26,5 +26,14 @@ func Verdict(c *report.Cleanup, supervised bool) report.Verdict {
 		return report.Forced
 	default:
 		return report.Unclean
+	}
+}
+
+// NoEvidence is the cleanup of a step of which no layer could be read, for that reason.
+func NoEvidence(reason string) *report.Cleanup {
+	unknown := report.Layer{State: report.Unknown, Error: reason}
+	return &report.Cleanup{
+		Verdict: report.Unclean, Groups: []report.Group{}, Reaper: unknown, Cgroup: report.Cgroup{Layer: unknown},
+		Killed: []report.Process{}, Survivors: []report.Process{},
 	}
 }

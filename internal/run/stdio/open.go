@@ -103,6 +103,9 @@ func (s *Set) openInput(i int, from io.Reader) (*os.File, error) {
 }
 
 func (s *Set) openOutput(i int, stderr bool, to io.Writer) (*os.File, error) {
+	if s.options.NoOutput {
+		return s.null, nil
+	}
 	// The caller's terminal may be in raw mode while there is a pty, so everything that
 	// is bound for it must go by way of the pty.
 	if s.terminal != nil && (i == 0 && stderr == s.terminal.carriesStderr || sameDestination(to, s.terminal.screen)) {

@@ -30,6 +30,8 @@ type Options struct {
 	Terminal       TerminalMode
 	OnActivity     func()
 	OnChunk        func(Chunk)
+	// NoOutput gives every command /dev/null to write to, in place of any capture.
+	NoOutput bool
 	// Owner, if set, is the user who is to own the pipes and the pty, so that a
 	// command of that user's can reopen them as /dev/stdout.
 	Owner *int

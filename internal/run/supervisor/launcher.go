@@ -2,6 +2,7 @@ package supervisor
 
 import (
 	"context"
+	"os"
 	"syscall"
 
 	"github.com/cgrun/cgrun/pkg/pidfdgroup"
@@ -19,30 +20,36 @@ type launcher interface {
 	collect()
 	// status says how a leader ended, if collect has seen it end.
 	status(i int) (syscall.WaitStatus, bool)
+	// serveSteps has the steps forked that the controller orders on socket. It may block.
+	serveSteps(socket *os.File)
 }
 
 // direct starts the commands as children of the supervisor.
 type direct struct {
 	*supervisor
-	statuses map[int]syscall.WaitStatus
-	terminal bool
+	statuses     map[int]syscall.WaitStatus
+	terminal     bool
+	stepTemplate pidfdgroup.Command
 }
 
-func (d *direct) start(commands []pidfdgroup.Command) (err error) {
+func (d *direct) start(commands []pidfdgroup.Command) error {
 	d.statuses, d.terminal = map[int]syscall.WaitStatus{}, commands[0].Terminal != nil
 	for i, command := range commands {
-		if command.Cgroup, err = d.newLeaf(i); err != nil {
+		leaf, err := d.newLeaf(i)
+		if err != nil {
 			return err
 		}
+		command.Cgroup = directoryOf(leaf)
 		group, err := d.owner.Start(command)
 		if err != nil {
 			return err
 		}
 		d.tree.Groups = append(d.tree.Groups, group)
-		if err := d.tree.Reaper.Spare(group.PID); err != nil {
+		if err := d.reaper.Spare(group.PID); err != nil {
 			return err
 		}
 	}
+	d.stepTemplate = newStepTemplate(commands[0])
 	return nil
 }
 

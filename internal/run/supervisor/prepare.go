@@ -93,26 +93,28 @@ func (s *supervisor) makeScratch() (err error) {
 // startGates forks every command, and leaves it waiting.
 func (s *supervisor) startGates() (err error) {
 	s.owner.AllowUnsupported = s.plan.AllowNoGroups
-	s.tree.Owner = &s.owner
+	s.tree.Owner, s.tree.Changed = &s.owner, s.changed
 	if s.scope != nil {
 		s.tree.Cgroup = s.scope.Payload
 	}
-	if s.tree.Reaper, err = reap.Start(); err != nil {
+	if s.reaper, err = reap.Start(); err != nil {
 		return err
 	}
+	s.tree.Reaper = s.reaper
 	commands := make([]pidfdgroup.Command, len(s.plan.Commands))
 	for i, planned := range s.plan.Commands {
 		commands[i] = s.command(planned)
 		// A reader must see end of file as soon as the command closes a pipe.
 		defer closeFiles(commands[i])
 	}
+	commands[0].NoExec = s.plan.Open
 	s.launcher = &direct{supervisor: s}
 	if s.plan.Sandbox != nil {
 		s.launcher = newSandbox(s)
 	}
 	s.tree.Collect = s.launcher.collect
 	if commands[0].Terminal != nil {
-		s.tree.CountHangUps()
+		s.tree.CountHangUps(s.reaper)
 	}
 	reexec.WithTimerSlack(s.plan.TimerSlack, func() { err = s.launcher.start(commands) })
 	if errors.Is(err, pidfdgroup.ErrUnsupported) {
@@ -143,9 +145,16 @@ func closeFiles(command pidfdgroup.Command) {
 	fdpass.CloseAll(append(slices.Collect(maps.Values(command.Files)), command.Terminal))
 }
 
-// newLeaf makes the cgroup of command i, and returns its directory, or nil if
-// the layer is waived.
-func (s *supervisor) newLeaf(i int) (*os.File, error) {
+// directoryOf accepts nil.
+func directoryOf(cgroup *scope.Cgroup) *os.File {
+	if cgroup == nil {
+		return nil
+	}
+	return cgroup.Dir()
+}
+
+// newLeaf makes the cgroup of command i. It returns nil if the layer is waived.
+func (s *supervisor) newLeaf(i int) (*scope.Cgroup, error) {
 	if s.scope == nil {
 		return nil, nil
 	}
@@ -158,7 +167,7 @@ func (s *supervisor) newLeaf(i int) (*os.File, error) {
 		return nil, err
 	}
 	s.leaves = append(s.leaves, leaf)
-	return leaf.Dir(), nil
+	return leaf, nil
 }
 
 // confirmCgroup checks that every gate is in the payload, under the limits asked for.
@@ -169,13 +178,9 @@ func (s *supervisor) confirmCgroup() error {
 		}
 		return nil
 	}
-	var members []int
-	for _, leaf := range s.leaves {
-		pids, err := leaf.PIDs()
-		if err != nil {
-			return err
-		}
-		members = append(members, pids...)
+	members, err := s.scope.Payload.PIDs()
+	if err != nil {
+		return err
 	}
 	for _, group := range slices.Concat(s.tree.Groups, s.tree.Carriers) {
 		if !slices.Contains(members, group.PID) {
@@ -194,8 +199,9 @@ func (s *supervisor) confirmCgroup() error {
 // up a limit on processes that they share. Go dies if it cannot make one, and at this
 // point that is still a refusal.
 func (s *supervisor) reserveThreads() error {
-	// This goroutine, the poller, listen, and the reading of leftovers' command lines.
-	needed := 4
+	// This goroutine, the poller, listen, the forking of steps, and the reading of
+	// leftovers' command lines.
+	needed := 5
 	if s.plan.Time.CPUTime > 0 {
 		needed++
 	}

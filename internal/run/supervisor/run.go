@@ -3,12 +3,10 @@ package supervisor
 import (
 	"context"
 	"errors"
-	"sync/atomic"
 	"time"
 
 	"golang.org/x/sys/unix"
 
-	"github.com/cgrun/cgrun/internal/config/units"
 	"github.com/cgrun/cgrun/internal/fault"
 	"github.com/cgrun/cgrun/internal/run/budget"
 	"github.com/cgrun/cgrun/internal/run/protocol"
@@ -37,7 +35,7 @@ func (s *supervisor) supervise() (*protocol.Final, error) {
 
 	started := time.Now()
 	s.startClocks()
-	outlived := s.watchOOMKills()
+	oom := s.watchOOMKills()
 	final := &protocol.Final{Statuses: make([]report.Status, len(s.plan.Commands))}
 	running, err := s.release()
 	failed, execFailed := errors.AsType[*pidfdgroup.ExecError](err)
@@ -51,8 +49,13 @@ func (s *supervisor) supervise() (*protocol.Final, error) {
 	case !running[0]:
 		final.Outcome = s.reason()
 	default:
+		go func() { s.launcher.serveSteps(<-s.steps.socket) }()
 		_ = s.tell(protocol.Event{Started: true})
-		final.Outcome = s.wait(outlived)
+		if s.plan.Open {
+			final.Outcome, final.Error = s.waitForStop()
+		} else {
+			final.Outcome = s.wait(oom)
+		}
 	}
 
 	s.tearDown(final, running)
@@ -126,8 +129,8 @@ func (s *supervisor) reason() report.Outcome {
 	return report.Outcome(why)
 }
 
-// wait returns when the run has ended, with the reason. outlived is from watchOOMKills.
-func (s *supervisor) wait(outlived *atomic.Int64) report.Outcome {
+// wait returns when the run has ended, with the reason.
+func (s *supervisor) wait(oom *teardown.OOMWatch) report.Outcome {
 	defer s.thawWhenLeaderDies()()
 	ended := func() bool {
 		_, ended := s.launcher.status(0)
@@ -137,12 +140,25 @@ func (s *supervisor) wait(outlived *atomic.Int64) report.Outcome {
 		return s.reason()
 	}
 	// This is settled at once, since a later kill cannot have been the leader's.
-	oomKilled := s.leaderWasOOMKilled(outlived)
+	status, _ := s.launcher.status(0)
+	oomKilled := s.scope != nil && oom.KilledLeader(status, s.leaves[0], s.scope.Payload)
 	s.tree.EndJobControl(0)
 	if s.plan.WaitAll && !s.waitForLeftovers(s.ctx) {
 		return s.reason()
 	}
 	return s.ownOutcome(oomKilled)
+}
+
+// waitForStop is wait for a run without a command. That ends by itself only if its sandbox does.
+func (s *supervisor) waitForStop() (report.Outcome, *report.Error) {
+	sandboxEnded := func() bool { return len(s.tree.Carriers) > 0 && !teardown.LeaderLives(&s.owner, s.tree.Carriers[0]) }
+	switch {
+	case !s.tree.Await(s.ctx, sandboxEnded, nil):
+		return s.reason(), nil
+	case s.scope != nil && s.scope.Payload.OOMGroupKilled():
+		return report.OOM, nil
+	}
+	return report.Stopped, fault.New(report.CodeLost, fault.None, "the sandbox's init was lost", "")
 }
 
 // stoppedWithUnit reports whether the leader died because systemd is stopping the whole
@@ -173,13 +189,15 @@ func (s *supervisor) ownOutcome(oomKilled bool) report.Outcome {
 }
 
 // waitForLeftovers reports whether all that the main command started left by itself before
-// ctx ended. Sidecars never leave, so with them only the main group and its cgroup count.
+// ctx ended. Steps are not waited for. Sidecars never leave, so with them only the main group
+// and its cgroup count.
 func (s *supervisor) waitForLeftovers(ctx context.Context) bool {
 	if len(s.plan.Commands) == 1 {
-		return s.tree.Await(ctx, s.tree.Empty, s.tree.Childless)
+		return s.tree.Await(ctx, func() bool { return s.tree.Empty() || s.onlyStepsLeft() },
+			func() bool { return s.tree.Childless() || s.steps.used.Load() })
 	}
 	var leaf *scope.Cgroup
-	if s.scope != nil && s.plan.Sandbox == nil {
+	if s.scope != nil {
 		leaf = s.leaves[0]
 	}
 	return s.tree.Await(ctx, func() bool {
@@ -191,6 +209,7 @@ func (s *supervisor) waitForLeftovers(ctx context.Context) bool {
 func (s *supervisor) tearDown(final *protocol.Final, running map[int]bool) {
 	endedAt := time.Now()
 	_ = s.tell(protocol.Event{Ending: new(s.status(0, running))})
+	s.allowSandboxToExit()
 	for i, group := range s.tree.Groups {
 		if !running[i] {
 			_ = s.owner.SignalLeader(group, unix.SIGKILL)
@@ -206,6 +225,7 @@ func (s *supervisor) tearDown(final *protocol.Final, running map[int]bool) {
 		cancel()
 	}
 	s.endSandboxJobControl()
+	s.leaveStepsToController()
 	grace := s.plan.Time.Grace
 	if s.graceSpent.Load() {
 		grace = 0
@@ -221,15 +241,10 @@ func (s *supervisor) tearDown(final *protocol.Final, running map[int]bool) {
 }
 
 func (s *supervisor) status(i int, running map[int]bool) report.Status {
-	status, ended := s.launcher.status(i)
-	switch {
-	case !ended || !running[i]:
-		return report.Status{}
-	case status.Signaled():
-		return report.Status{Signal: units.SignalName(status.Signal()), CoreDumped: status.CoreDump()}
-	default:
-		return report.Status{ExitCode: new(status.ExitStatus())}
+	if status, ended := s.launcher.status(i); ended && running[i] {
+		return teardown.StatusOf(status)
 	}
+	return report.Status{}
 }
 
 // tellPaused tells the controller that a signal has stopped the main leader. It never blocks.

@@ -2,6 +2,7 @@ package supervisor
 
 import (
 	"context"
+	"os"
 	"sync"
 	"syscall"
 	"time"
@@ -11,8 +12,7 @@ import (
 	"github.com/cgrun/cgrun/pkg/report"
 )
 
-// sandboxed starts the commands as children of a sandbox's init. They share
-// its cgroup.
+// sandboxed starts the commands as children of a sandbox's init.
 type sandboxed struct {
 	*supervisor
 	instance *launch.Instance
@@ -20,7 +20,6 @@ type sandboxed struct {
 	// initSilent is closed once the init has no more to say. It is nil until the
 	// first collect, which comes after the last release.
 	initSilent chan struct{}
-	changed    chan struct{}
 
 	mu       sync.Mutex
 	statuses map[pidfdgroup.Group]syscall.WaitStatus
@@ -28,9 +27,7 @@ type sandboxed struct {
 }
 
 func newSandbox(s *supervisor) launcher {
-	b := &sandboxed{supervisor: s, changed: make(chan struct{}, 1), statuses: map[pidfdgroup.Group]syscall.WaitStatus{}}
-	s.tree.Changed = b.changed
-	return b
+	return &sandboxed{supervisor: s, statuses: map[pidfdgroup.Group]syscall.WaitStatus{}}
 }
 
 func (b *sandboxed) start(commands []pidfdgroup.Command) (err error) {
@@ -38,26 +35,58 @@ func (b *sandboxed) start(commands []pidfdgroup.Command) (err error) {
 	defer gatewaySocket.Close()
 	like := commands[0]
 	b.terminal = like.Terminal != nil
-	if like.Cgroup, err = b.newLeaf(0); err != nil {
-		return err
-	}
+	// bwrap is born in the payload, so that the sandbox's cgroup namespace has every leaf
+	// into which the init will start a command or a step.
+	like.Cgroup = directoryOf(b.tree.Cgroup)
 	if b.instance, err = launch.Launch(&b.owner, b.plan.Sandbox.Plan, gatewaySocket, like); err != nil {
 		return err
 	}
 	b.tree.Carriers = append(b.tree.Carriers, b.instance.Group())
-	if err := b.tree.Reaper.Spare(b.instance.Group().PID); err != nil {
+	if err := b.reaper.Spare(b.instance.Group().PID); err != nil {
 		return err
 	}
 	ctx, cancel := context.WithTimeout(context.Background(), b.plan.LaunchTimeout)
 	defer cancel()
-	for _, command := range commands {
-		group, err := b.instance.Start(ctx, command)
+	if err := b.instance.Open(ctx); err != nil {
+		return err
+	}
+	for i, command := range commands {
+		group, err := b.startInLeaf(ctx, i, command)
 		if err != nil {
 			return err
 		}
 		b.tree.Groups, b.tree.OwnPIDs = append(b.tree.Groups, group), []int{group.Parent}
 	}
 	return nil
+}
+
+func (b *sandboxed) startInLeaf(ctx context.Context, i int, command pidfdgroup.Command) (pidfdgroup.Group, error) {
+	leaf, err := b.newLeaf(i)
+	if err != nil {
+		return pidfdgroup.Group{}, err
+	}
+	if user := b.plan.Credential; user != nil && leaf != nil {
+		revoke, err := b.scope.Admit(leaf, user.UID, true)
+		if err != nil {
+			return pidfdgroup.Group{}, err
+		}
+		defer revoke()
+	}
+	command.Cgroup = directoryOf(leaf)
+	return b.instance.Start(ctx, command)
+}
+
+func (b *sandboxed) serveSteps(socket *os.File) {
+	// If the init is gone, the controller finds the socket closed.
+	_ = b.instance.ServeSteps(socket)
+	_ = socket.Close()
+}
+
+// allowSandboxToExit lets the init of a run without a command exit with its last child.
+func (s *supervisor) allowSandboxToExit() {
+	if b, ok := s.launcher.(*sandboxed); ok && s.plan.Open {
+		_ = b.instance.AllowExit() // An init that does not get this is killed with the rest.
+	}
 }
 
 func (b *sandboxed) release(ctx context.Context, i int) error {
@@ -77,7 +106,7 @@ func (b *sandboxed) collect() {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	for _, orphan := range b.hungUp {
-		b.tree.Reaper.Reaped(orphan.PID, orphan.Command, syscall.WaitStatus(syscall.SIGHUP))
+		b.reaper.Reaped(orphan.PID, orphan.Command, syscall.WaitStatus(syscall.SIGHUP))
 	}
 	b.hungUp = nil
 }
@@ -99,10 +128,7 @@ func (b *sandboxed) listenToInit(groups []pidfdgroup.Group) {
 			b.tellPaused()
 		}
 		b.mu.Unlock()
-		select {
-		case b.changed <- struct{}{}:
-		default:
-		}
+		b.wake()
 	}
 }
 

@@ -24,6 +24,7 @@ import (
 	"github.com/cgrun/cgrun/internal/run/record"
 	"github.com/cgrun/cgrun/internal/run/teardown"
 	"github.com/cgrun/cgrun/pkg/pidfdgroup"
+	"github.com/cgrun/cgrun/pkg/reap"
 	"github.com/cgrun/cgrun/pkg/report"
 	"github.com/cgrun/cgrun/pkg/scope"
 )
@@ -41,9 +42,13 @@ type supervisor struct {
 	scope    *scope.Scope
 	leaves   []*scope.Cgroup
 	owner    pidfdgroup.Owner
+	reaper   *reap.Reaper
 	launcher launcher
-	tree     teardown.Tree
-	ready    protocol.Ready
+	steps    steps
+	// changed wakes the tree's waits for news that no SIGCHLD announces.
+	changed chan struct{}
+	tree    teardown.Tree
+	ready   protocol.Ready
 
 	// ctx ends, with a stopReason as its cause, when the run is to be stopped.
 	ctx    context.Context
@@ -77,6 +82,7 @@ func Main() {
 
 func serve() error {
 	s := &supervisor{released: make(chan struct{}), acked: make(chan struct{}), controllerLost: make(chan struct{})}
+	s.changed, s.steps.socket = make(chan struct{}, 1), make(chan *os.File, 1)
 	s.ctx, s.cancel = context.WithCancelCause(context.Background())
 	if err := s.begin(); err != nil {
 		return err
@@ -135,6 +141,10 @@ func (s *supervisor) begin() (err error) {
 func (s *supervisor) listen() {
 	for {
 		request, files, err := s.conn.Receive()
+		if request.Spawner && len(files) == 1 {
+			s.takeStepSocket(files[0])
+			continue
+		}
 		fdpass.CloseAll(files)
 		switch {
 		case err != nil:
@@ -149,11 +159,21 @@ func (s *supervisor) listen() {
 			// stayed there, its file system could not be unmounted.
 			_ = os.Chdir("/")
 			close(s.released)
+		case request.StepsEnded:
+			s.steps.ended.Store(true)
+			s.wake()
 		case request.Signal != 0:
 			offer(s.passedOn, request.Signal)
 		case request.Stop != "":
 			s.cancel(stopReason(request.Stop))
 		}
+	}
+}
+
+func (s *supervisor) wake() {
+	select {
+	case s.changed <- struct{}{}:
+	default:
 	}
 }
 

@@ -53,7 +53,7 @@ func (t *Tree) evidence() report.Cleanup {
 }
 
 func (t *Tree) probeReaper() report.Layer {
-	if !t.reaperIsEvidence() {
+	if t.Reaper == nil || t.ReaperTookOver {
 		return report.Layer{State: report.Unknown, Error: "only the supervisor can read it"}
 	}
 	return layer(t.Reaper.Populated())

@@ -29,6 +29,8 @@ type Policy struct {
 	Signals []syscall.Signal
 	// Grace is the time from Signals to KILL. If it is zero, only KILL is sent.
 	Grace time.Duration
+	// GraceCut, if set, ends the grace early when it ends. KillWait is not affected.
+	GraceCut context.Context
 	// KillWait is the time for KILL to take effect.
 	KillWait time.Duration
 }
@@ -43,8 +45,16 @@ func (t *Tree) Stop(ctx context.Context, policy Policy) report.Cleanup {
 		t.cgroupChanged = t.Cgroup.Watch(watching)
 	}
 	t.reap()
-	if policy.Grace > 0 && !t.Empty() {
+	if cut := policy.GraceCut != nil && policy.GraceCut.Err() != nil; policy.Grace > 0 && !cut && !t.Empty() {
 		t.askAndWait(ctx, policy)
+	}
+	if t.StepsEnded != nil {
+		// KILL would also take the subreapers that the steps need for their evidence.
+		forSteps, cancel := context.WithTimeout(ctx, max(policy.KillWait, 2*exitLag)/2)
+		began := time.Now()
+		t.Await(forSteps, t.StepsEnded, func() bool { return true })
+		cancel()
+		policy.KillWait = max(policy.KillWait-time.Since(began), exitLag)
 	}
 	if !t.Empty() {
 		if t.Childless() {
@@ -70,6 +80,9 @@ func (t *Tree) askAndWait(ctx context.Context, policy Policy) {
 	}
 	ctx, cancel := context.WithTimeout(ctx, policy.Grace)
 	defer cancel()
+	if policy.GraceCut != nil {
+		defer context.AfterFunc(policy.GraceCut, cancel)()
+	}
 	t.Await(ctx, empty, t.Childless)
 }
 
@@ -84,7 +97,7 @@ func (t *Tree) askOnce(ctx context.Context, signals []syscall.Signal) {
 		cancel()
 	}
 	t.EndJobControl(signals[0])
-	members := t.members()
+	members := t.ownMembers()
 	t.signalled.add(t.leftovers(members), signals[0])
 	outsideGroups := t.takeUnasked(members)
 	t.askOrphans(signals)

@@ -28,6 +28,7 @@ import (
 // bench is a supervisor's hold on real processes, in the test's own process. It
 // has no cgroup unless a test gives it one, so that nothing covers for a group.
 type bench struct {
+	reaper *reap.Reaper
 	*testing.T
 	teardown.Tree
 	started []pidfdgroup.Group
@@ -48,9 +49,10 @@ func newBench(t *testing.T) *bench {
 
 func (b *bench) supervise() {
 	var err error
-	b.Reaper, err = reap.Start()
+	b.reaper, err = reap.Start()
 	must.Do(b.T, err)
-	b.Cleanup(func() { _ = b.Reaper.Close() })
+	b.Reaper = b.reaper
+	b.Cleanup(func() { _ = b.reaper.Close() })
 }
 
 // launch runs a script that prints the PID of a process to judge.
@@ -77,7 +79,7 @@ func (b *bench) launch(owner *pidfdgroup.Owner, script string) (pidfdgroup.Group
 // add makes the script one of the run's groups.
 func (b *bench) add(script string) *pidfd.Handle {
 	group, judge := b.launch(b.Owner, script)
-	must.Do(b.T, b.Reaper.Spare(group.PID))
+	must.Do(b.T, b.reaper.Spare(group.PID))
 	b.Groups, b.started = append(b.Groups, group), append(b.started, group)
 	return judge
 }
@@ -191,7 +193,7 @@ func TestDeafMemberIsKilledAfterItsLeaderIsReaped(t *testing.T) {
 	b.Collect()
 	// Sparing the orphan leaves the group's pidfd as the only way to it.
 	orphans, err := b.Reaper.Orphans()
-	must.Do(t, errors.Join(err, b.Reaper.Spare(orphans[0])))
+	must.Do(t, errors.Join(err, b.reaper.Spare(orphans[0])))
 	var status syscall.WaitStatus
 	b.Collect = func() {
 		if got, exited, _ := member.Reap(); exited {
@@ -259,7 +261,7 @@ func TestEachLayerStandsAlone(t *testing.T) {
 		b.supervise()
 		finished(b)
 		child, _ := b.launch(b.Owner, sleeper)
-		must.Do(t, b.Reaper.Spare(child.PID))
+		must.Do(t, b.reaper.Spare(child.PID))
 		if got := states(b); !slices.Equal(got, []report.State{report.Empty, report.Populated, report.Waived}) {
 			t.Errorf("with a child outside the groups: %v", got)
 		}
@@ -320,7 +322,7 @@ func TestAReaperThatTookOverKillsAHelpersOrphansButIsNoEvidence(t *testing.T) {
 	defer others.Close()
 	helper, orphan := b.launch(others, `setsid sh -c 'echo $$; exec sleep 600' & exec sleep 600`)
 	handle, err := pidfd.Open(helper.PID)
-	must.Do(t, errors.Join(err, b.Reaper.Spare(helper.PID)))
+	must.Do(t, errors.Join(err, b.reaper.Spare(helper.PID)))
 	defer handle.Discard()
 	b.ReaperTookOver, b.Helpers = true, []*pidfd.Handle{handle}
 

@@ -7,6 +7,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/cgrun/cgrun/pkg/reap"
 	"github.com/cgrun/cgrun/pkg/report"
 )
 
@@ -23,8 +24,8 @@ func (t *Tree) EndJobControl(stop syscall.Signal) {
 
 // CountHangUps lists as killed the orphans that the kernel hangs up on when the
 // leader of their terminal exits. Without cgrun's terminal they would have lived on.
-func (t *Tree) CountHangUps() {
-	t.Reaper.Reaped = func(pid int, name string, status syscall.WaitStatus) {
+func (t *Tree) CountHangUps(reaper *reap.Reaper) {
+	reaper.Reaped = func(pid int, name string, status syscall.WaitStatus) {
 		if status.Signal() == unix.SIGHUP && len(t.Groups) > 0 && !LeaderLives(t.Owner, t.Groups[0]) {
 			known := func([]int) []report.Process { return []report.Process{{PID: pid, Command: name}} }
 			t.signalled.addNamedBy(known, []int{pid}, unix.SIGHUP)

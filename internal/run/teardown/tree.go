@@ -12,13 +12,13 @@ import (
 	"context"
 	"errors"
 	"slices"
+	"syscall"
 	"time"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/cgrun/cgrun/internal/linux/pidfd"
 	"github.com/cgrun/cgrun/pkg/pidfdgroup"
-	"github.com/cgrun/cgrun/pkg/reap"
 	"github.com/cgrun/cgrun/pkg/scope"
 )
 
@@ -28,6 +28,19 @@ const (
 	firstPause = time.Millisecond
 	lastPause  = 128 * time.Millisecond
 )
+
+// A Reaper adopts a tree's orphans. It is a *reap.Reaper where the caller is the
+// subreaper itself, and a *pidfdgroup.Subreaper where another process is.
+type Reaper interface {
+	Wake() <-chan struct{}
+	Populated() (bool, error)
+	Orphans() ([]int, error)
+	Signal(pid int, sigs ...syscall.Signal) error
+}
+
+// ownReaper is a Reaper that is the calling process. It must be told to reap, and it
+// wakes at every death of a child.
+type ownReaper interface{ Reap() (int, error) }
 
 // Tree is the caller's hold on a set of processes. Every field may be zero. One
 // goroutine at a time may use it.
@@ -44,7 +57,7 @@ type Tree struct {
 	Carriers []pidfdgroup.Group
 
 	// Reaper adopts the orphans. If it is nil, that layer reads as unknown.
-	Reaper *reap.Reaper
+	Reaper Reaper
 	// ReaperTookOver means that the processes' first subreaper was lost, and Reaper
 	// belongs to a process above it. Its orphans are still killed and waited for,
 	// but it has other children too, so the layer reads as unknown.
@@ -56,6 +69,11 @@ type Tree struct {
 	// Helpers are cgrun's own processes that must end with the tree, in or outside
 	// its cgroup. They get the final KILL, and are waited for but not reaped.
 	Helpers []*pidfd.Handle
+
+	// StepsEnded is set if steps run within the tree. Each has a teardown of its own,
+	// which has begun, and this reports whether those are over. Their processes get no
+	// stop signal from this tree, and KILL only if their own teardowns are late.
+	StepsEnded func() bool
 
 	// Collect reaps the group leaders that have exited, without blocking.
 	Collect func()
@@ -105,21 +123,31 @@ func (t *Tree) Await(ctx context.Context, done, poll func() bool) bool {
 // tree's own subreaper has a child, the last process to go is a child of its.
 // After that, only the kernel's lag or a stranger can keep a layer populated.
 func (t *Tree) Childless() bool {
-	if !t.reaperIsEvidence() {
+	if _, own := t.Reaper.(ownReaper); !own || t.ReaperTookOver {
 		return true
 	}
 	populated, err := t.Reaper.Populated()
 	return !populated || err != nil
 }
 
-func (t *Tree) reaperIsEvidence() bool { return t.Reaper != nil && !t.ReaperTookOver }
+// reaperIsEvidence reports whether the tree has its own subreaper, and has not lost it.
+func (t *Tree) reaperIsEvidence() bool {
+	if t.Reaper == nil || t.ReaperTookOver {
+		return false
+	}
+	if _, own := t.Reaper.(ownReaper); own {
+		return true
+	}
+	_, lost := t.Reaper.Populated()
+	return lost == nil
+}
 
 func (t *Tree) reap() {
 	if t.Collect != nil {
 		t.Collect()
 	}
-	if t.Reaper != nil {
-		_, err := t.Reaper.Reap()
+	if reaper, own := t.Reaper.(ownReaper); own {
+		_, err := reaper.Reap()
 		t.noteFailure(err)
 	}
 }
@@ -150,6 +178,16 @@ func (t *Tree) members() []int {
 		return nil
 	}
 	pids, err := t.Cgroup.PIDs()
+	t.noteFailure(err)
+	return pids
+}
+
+// ownMembers is members without the processes of steps.
+func (t *Tree) ownMembers() []int {
+	if t.StepsEnded == nil || t.Cgroup == nil {
+		return t.members()
+	}
+	pids, err := t.Cgroup.PIDsOutsideSteps()
 	t.noteFailure(err)
 	return pids
 }

@@ -23,8 +23,8 @@ import (
 )
 
 // Instance is a launched sandbox. Start and Release its commands, then call
-// Next until it gives io.EOF. Only Unanchor and Close may run beside
-// another method.
+// Next until it gives io.EOF. Only Unanchor, ServeSteps, AllowExit and Close may run
+// beside another method.
 type Instance struct {
 	owner   *pidfdgroup.Owner
 	group   pidfdgroup.Group
@@ -32,8 +32,8 @@ type Instance struct {
 	stderr  *os.File
 	rlimits map[int]unix.Rlimit
 
-	commands      []command
-	bwrapReleased bool
+	commands []command
+	opened   bool
 	// initMayGoOn is false while the init waits for an empty order.
 	initMayGoOn bool
 	unanchored  chan struct{}
@@ -50,17 +50,31 @@ type command struct {
 // The caller reaps bwrap.
 func (in *Instance) Group() pidfdgroup.Group { return in.group }
 
-// Start leaves a command waiting at its gate inside the sandbox, as a further
-// group of the owner. The group's Parent is the init. c's Cgroup, Credential
-// and Nice are those given to Launch. None of its Files may be a directory.
+// Open lets bwrap make the sandbox, and returns once its init is ready.
+func (in *Instance) Open(ctx context.Context) error {
+	if err := in.owner.Release(ctx, in.group); err != nil && ctx.Err() != nil {
+		return gaveUp(ctx)
+	} else if err != nil {
+		// The error is not wrapped, or a failed exec of bwrap would pass for the command's.
+		return fault.New(report.CodeUnavailable, fault.Sandbox, "cannot start bwrap: "+err.Error(), "")
+	}
+	in.opened = true
+	_, _, err := in.exchange(ctx, pid1.Order{Ping: true}, nil)
+	if errors.Is(err, io.EOF) {
+		err = diagnose(in.stderrText(), readSysctl)
+	}
+	return err
+}
+
+// Start leaves a command waiting at its gate inside the sandbox, as a further group of
+// the owner. It calls Open if the caller has not. The group's Parent is the init.
+//
+// c's Credential and Nice are those given to Launch. Its Cgroup, if set, must be below
+// the one given there. None of its Files may be a directory.
 func (in *Instance) Start(ctx context.Context, c pidfdgroup.Command) (pidfdgroup.Group, error) {
-	if !in.bwrapReleased {
-		in.bwrapReleased = true
-		if err := in.owner.Release(ctx, in.group); err != nil && ctx.Err() != nil {
-			return pidfdgroup.Group{}, gaveUp(ctx)
-		} else if err != nil {
-			// The error is not wrapped, or a failed exec of bwrap would pass for the command's.
-			return pidfdgroup.Group{}, fault.New(report.CodeUnavailable, fault.Sandbox, "cannot start bwrap: "+err.Error(), "")
+	if !in.opened {
+		if err := in.Open(ctx); err != nil {
+			return pidfdgroup.Group{}, err
 		}
 	}
 	for fd, file := range c.Files {
@@ -73,7 +87,7 @@ func (in *Instance) Start(ctx context.Context, c pidfdgroup.Command) (pidfdgroup
 	s := &pid1.Start{
 		Args: c.Args, Env: c.Env, PIDVariables: c.PIDVariables, Path: c.Path, Dir: c.Dir,
 		FDs: slices.Sorted(maps.Keys(c.Files)), Terminal: c.Terminal != nil, JobControl: c.JobControl,
-		Rlimits: map[int]unix.Rlimit{}, Signals: c.Signals,
+		Rlimits: map[int]unix.Rlimit{}, Signals: c.Signals, Cgroup: c.Cgroup != nil, NoExec: c.NoExec,
 	}
 	maps.Copy(s.Rlimits, c.Rlimits)
 	maps.Copy(s.Rlimits, in.rlimits)
@@ -83,6 +97,9 @@ func (in *Instance) Start(ctx context.Context, c pidfdgroup.Command) (pidfdgroup
 	}
 	if s.Terminal {
 		files = append(files, c.Terminal)
+	}
+	if s.Cgroup {
+		files = append(files, c.Cgroup)
 	}
 	_, files, err := in.exchange(ctx, pid1.Order{Start: s}, files)
 	defer fdpass.CloseAll(files)
@@ -97,7 +114,7 @@ func (in *Instance) Start(ctx context.Context, c pidfdgroup.Command) (pidfdgroup
 		return pidfdgroup.Group{}, err
 	}
 	program := c.Path
-	if program == "" {
+	if program == "" && !c.NoExec {
 		program = c.Args[0]
 	}
 	in.commands = append(in.commands, command{group: group, program: program})
@@ -139,6 +156,14 @@ func (in *Instance) Release(ctx context.Context, group pidfdgroup.Group) error {
 	}
 	return err
 }
+
+// ServeSteps has the init fork the steps that are ordered on socket. The caller closes its copy.
+func (in *Instance) ServeSteps(socket *os.File) error {
+	return in.conn.Send(pid1.Order{Spawner: true}, socket)
+}
+
+// AllowExit lets an init that was told to stay exit once the sandbox is empty.
+func (in *Instance) AllowExit() error { return in.conn.Send(pid1.Order{MayExit: true}) }
 
 // exchange sends an order and waits for the answer.
 func (in *Instance) exchange(ctx context.Context, o pid1.Order, files []*os.File) (pid1.Notice, []*os.File, error) {

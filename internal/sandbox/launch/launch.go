@@ -24,7 +24,8 @@ import (
 
 // Launch starts bwrap as a group of owner, and leaves it at its gate until the
 // first Start. bridge is the socket from network.Bridge.Open, or nil. Of like,
-// only Cgroup, Credential, Nice and Terminal are used, for the whole sandbox.
+// only Cgroup, Credential, Nice and Terminal are used, for the whole sandbox. That
+// cgroup becomes the root of its cgroup namespace.
 func Launch(owner *pidfdgroup.Owner, p Plan, bridge *os.File, like pidfdgroup.Command) (*Instance, error) {
 	if !pid1.Available() {
 		return nil, fault.New(report.CodeInvalid, fault.Sandbox, "this program cannot be the sandbox's init", "call runner.Init or bwrap.Init first in main")
@@ -35,7 +36,6 @@ func Launch(owner *pidfdgroup.Owner, p Plan, bridge *os.File, like pidfdgroup.Co
 	}
 	defer peer.Close()
 	in := &Instance{owner: owner, conn: conn, rlimits: p.Rlimits, unanchored: make(chan struct{}, 1)}
-	p.Settings.Terminal = like.Terminal != nil
 	p.Options = p.withCgroup(like)
 	files, err := p.files()
 	defer fdpass.CloseAll(slices.Collect(maps.Values(files)))

@@ -23,6 +23,7 @@ import (
 	"github.com/cgrun/cgrun/internal/linux/threads"
 	"github.com/cgrun/cgrun/internal/sandbox/network"
 	"github.com/cgrun/cgrun/internal/sandbox/procattr"
+	"github.com/cgrun/cgrun/internal/sandbox/seccomp"
 	"github.com/cgrun/cgrun/pkg/pidfdgroup"
 )
 
@@ -38,7 +39,11 @@ func Init() {
 	if len(os.Args) != 2 || os.Args[1] != Role || os.Args[0] != PathByDescriptor && os.Args[0] != PathByMount {
 		return
 	}
-	if err := runInit(); err != nil {
+	exit(runInit())
+}
+
+func exit(err error) {
+	if err != nil {
 		fmt.Fprintln(os.Stderr, Role+":", err)
 		os.Exit(1)
 	}
@@ -62,6 +67,7 @@ type sandboxInit struct {
 	// hangUpAcknowledged receives a value when the launcher has dealt with a Notice
 	// that has HungUp.
 	hangUpAcknowledged chan struct{}
+	steps              *steps
 }
 
 // checkCaller refuses to be the init of anything but a sandbox. Anyone who can execute
@@ -104,7 +110,7 @@ func runInit() error {
 	// The launcher decides whether a host without group signals will do.
 	in := sandboxInit{
 		conn: conn, owner: pidfdgroup.Owner{AllowUnsupported: true},
-		waiting: map[int]bool{}, ended: map[int]bool{}, terminal: -1, hangUpAcknowledged: make(chan struct{}, 1),
+		waiting: map[int]bool{}, ended: map[int]bool{}, terminal: -1, hangUpAcknowledged: make(chan struct{}, 1), steps: newSteps(),
 	}
 	if err := in.serveOrders(); err != nil {
 		return err
@@ -112,10 +118,10 @@ func runInit() error {
 	for index := range in.waiting {
 		_ = in.owner.SignalLeader(in.leaders[index], unix.SIGKILL)
 	}
-	if in.terminal >= 0 || in.exitWithLauncher {
-		go in.serveLateOrders()
-	}
-	return in.reap()
+	go in.serveLateOrders()
+	go func() { exit(in.reap()) }()
+	in.steps.serve()
+	select {}
 }
 
 // serveOrders carries out orders until the empty one, or until the launcher is
@@ -131,9 +137,15 @@ func (in *sandboxInit) serveOrders() error {
 			return err
 		case o.Settings != nil:
 			in.exitWithLauncher, in.attributes = o.Settings.ExitWithLauncher, o.Settings.Process
+			if !o.Settings.StayWhenEmpty {
+				in.steps.allowExit()
+			}
 			if err := o.Settings.apply(); err != nil {
 				return err
 			}
+		case o.Ping:
+			_ = in.conn.Send(Notice{})
+		case in.takeStepOrder(o, files):
 		case o.Start != nil:
 			in.start(o.Start, files)
 		case o.Release != nil:
@@ -142,6 +154,17 @@ func (in *sandboxInit) serveOrders() error {
 			return nil
 		}
 	}
+}
+
+// takeStepOrder carries out o if it concerns steps, and reports whether it does.
+func (in *sandboxInit) takeStepOrder(o Order, files []*os.File) bool {
+	if o.MayExit {
+		in.steps.allowExit()
+	}
+	if o.Spawner && len(files) == 1 {
+		in.steps.socket <- files[0]
+	}
+	return o.MayExit || o.Spawner
 }
 
 func (s *Settings) apply() error {
@@ -161,11 +184,8 @@ func (s *Settings) apply() error {
 		return os.NewSyscallError("prctl PR_SET_DUMPABLE", err)
 	}
 	// The threads are made now, because the command may later use up pids.max. One
-	// waits for children, one for sockets and timers, and one runs the rest.
-	needed := 3
-	if s.Terminal || s.ExitWithLauncher {
-		needed++
-	}
+	// waits for children, one for sockets and timers, one forks steps, and one runs the rest.
+	needed := 4
 	if s.Network.Bridged {
 		needed++
 		if err := network.ServeSockets(BridgeFD, s.Network.ProxyPort); err != nil {
@@ -188,7 +208,7 @@ func (s *Settings) apply() error {
 func (in *sandboxInit) start(s *Start, files []*os.File) {
 	command := pidfdgroup.Command{
 		Args: s.Args, Path: s.Path, Env: s.Env, PIDVariables: s.PIDVariables, Dir: s.Dir,
-		Files: map[int]*os.File{}, Rlimits: s.Rlimits, Signals: s.Signals, JobControl: s.JobControl,
+		Files: map[int]*os.File{}, Rlimits: s.Rlimits, Signals: s.Signals, JobControl: s.JobControl, NoExec: s.NoExec,
 	}
 	for i, fd := range s.FDs {
 		command.Files[fd] = files[i]
@@ -196,11 +216,17 @@ func (in *sandboxInit) start(s *Start, files []*os.File) {
 	if s.Terminal {
 		command.Terminal = files[len(s.FDs)]
 	}
+	if s.Cgroup {
+		command.Cgroup, command.Seccomp = files[len(files)-1], [][]unix.SockFilter{seccomp.DenyClone3()}
+	}
 	if in.attributes != nil && in.attributes.Seccomp != nil {
 		// The filter of a bundle must come last, since it may deny the installing of another.
 		command.Seccomp = append(command.Seccomp, in.attributes.Seccomp)
 	}
 	index := len(in.leaders)
+	if index == 0 {
+		in.steps.template = pidfdgroup.Command{Rlimits: command.Rlimits, Signals: command.Signals, Seccomp: command.Seccomp}
+	}
 	group, err := in.owner.Start(command)
 	fdpass.CloseAll(files)
 	var leader *os.File

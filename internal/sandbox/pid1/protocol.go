@@ -36,8 +36,9 @@ type Settings struct {
 	Network     network.Settings
 	// Process is set under an OCI bundle.
 	Process *procattr.Attributes `json:",omitempty"`
-	// Terminal says that some command will have a terminal.
-	Terminal bool `json:",omitempty"`
+	// StayWhenEmpty keeps the init alive without a child, for steps to come, until an
+	// order with MayExit or the loss of the launcher.
+	StayWhenEmpty bool `json:",omitempty"`
 	// ExitWithLauncher ends the sandbox when the launcher's socket closes. It is
 	// for a launcher that has no cgroup with which to kill the sandbox.
 	ExitWithLauncher bool `json:",omitempty"`
@@ -45,27 +46,33 @@ type Settings struct {
 
 // An Order goes from the launcher to the init, and has at most one field set.
 //
-// The first order has Settings, and gets no answer. Each Start and each Release
+// The first order has Settings, and gets no answer. Each Ping, Start and Release
 // gets one Notice as its answer. An empty order then tells the init to begin
 // reaping, and to send a Notice for each command that stops or ends. After that,
 // an empty order acknowledges a Notice with HungUp.
 type Order struct {
 	Settings *Settings `json:",omitempty"`
+	Ping     bool      `json:",omitempty"`
 	Start    *Start    `json:",omitempty"`
 	// Release is a command's index, in the order of their starts.
 	Release *int `json:",omitempty"`
 	// Unanchor ends job control during the reaping. It is the run's stop signal.
 	Unanchor *syscall.Signal `json:",omitempty"`
+	// Spawner comes with a socket, on which the run's controller will order its steps. It
+	// and MayExit may come at any time after the last Release, and get no answer.
+	Spawner bool `json:",omitempty"`
+	MayExit bool `json:",omitempty"`
 }
 
 // Start describes a command, as pidfdgroup.Command does. It is sent with one file
-// for each of FDs, followed by the terminal if there is one.
+// for each of FDs, followed by the terminal and then the cgroup, if there are those.
 type Start struct {
 	Args, Env            []string
 	PIDVariables         []string
 	Path, Dir            string
 	FDs                  []int
 	Terminal, JobControl bool
+	Cgroup, NoExec       bool
 	Rlimits              map[int]unix.Rlimit
 	Signals              pidfdgroup.Signals
 }

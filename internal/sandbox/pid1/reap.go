@@ -35,7 +35,7 @@ func (in *sandboxInit) reap() error {
 	for {
 		var info childInfo
 		err := unix.Waitid(unix.P_ALL, 0, (*unix.Siginfo)(unsafe.Pointer(&info)), unix.WEXITED|unix.WSTOPPED|unix.WNOWAIT|unix.WALL, nil)
-		if errors.Is(err, unix.ECHILD) {
+		if errors.Is(err, unix.ECHILD) && !in.steps.waitForChild() {
 			return nil
 		}
 		if err = os.NewSyscallError("waitid", err); err == nil {
@@ -102,17 +102,19 @@ func (in *sandboxInit) noteHangUp(orphan *pidfd.Handle) {
 	}
 }
 
-// serveLateOrders runs beside reap. It takes the orders that concern the terminal,
-// and notices the loss of the launcher.
+// serveLateOrders runs beside reap. It takes the orders that concern the terminal
+// and steps, and notices the loss of the launcher.
 func (in *sandboxInit) serveLateOrders() {
 	defer close(in.hangUpAcknowledged)
+	defer in.steps.allowExit()
 	for {
-		o, _, err := in.conn.Receive()
+		o, files, err := in.conn.Receive()
 		switch {
 		case err != nil && in.exitWithLauncher:
 			syscall.Exit(0)
 		case err != nil:
 			return
+		case in.takeStepOrder(o, files):
 		case o.Unanchor != nil:
 			in.unanchor(in.leaders[in.terminal], *o.Unanchor)
 			_ = in.conn.Send(Notice{Unanchored: true})

@@ -100,3 +100,16 @@ func Default() (string, error) {
 	code, err := binary.Append(nil, binary.NativeEndian, raw)
 	return string(code), err
 }
+
+// DenyClone3 returns a filter for the commands of a sandbox, which can see the cgroups of
+// its other commands. clone3 can start a child in any cgroup that its caller owns, even by
+// way of a read-only mount. It fails as on an old kernel, so that libraries use clone. The
+// default filter has already denied the calls of other ABIs.
+func DenyClone3() []unix.SockFilter {
+	return []unix.SockFilter{
+		{Code: unix.BPF_LD | unix.BPF_W | unix.BPF_ABS, K: offsetCall},
+		{Code: unix.BPF_JMP | unix.BPF_JEQ | unix.BPF_K, K: unix.SYS_CLONE3, Jf: 1},
+		{Code: unix.BPF_RET | unix.BPF_K, K: unix.SECCOMP_RET_ERRNO | uint32(unix.ENOSYS)},
+		{Code: unix.BPF_RET | unix.BPF_K, K: unix.SECCOMP_RET_ALLOW},
+	}
+}

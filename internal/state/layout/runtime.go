@@ -11,8 +11,8 @@ import (
 	"syscall"
 )
 
-// A runtime directory holds what matters only while runs last: the locks on unit
-// names, and the markers of runs that have neither a scope nor a history.
+// A runtime directory holds what matters only while runs last: their control sockets,
+// the locks on unit names, and the markers of runs that have neither a scope nor a history.
 //
 // All of a user's runs must agree on it. So it depends on no variable, and is not
 // under /run/user, which a cron job lacks until its user logs in.
@@ -20,7 +20,12 @@ const (
 	runtimePrefix = "cgrun-"
 	// UnitLocks is the name of the file that holds the locks on unit names.
 	UnitLocks = "units.lock"
+	// SocketSuffix ends the name of every socket.
+	SocketSuffix = ".sock"
 )
+
+// ControlSocket returns the path of a live run's socket in a runtime directory.
+func ControlSocket(dir, id string) string { return filepath.Join(dir, id+SocketSuffix) }
 
 // runtimeParents are tried in this order. Usually only root can write to the
 // first, and a container with a read-only root can write only to the last.

@@ -117,3 +117,18 @@ func clipLabels(labels map[string]string, budget int) map[string]string {
 	}
 	return kept
 }
+
+// clippedBytes is how much of a step's command or error a run keeps.
+const clippedBytes = 2048
+
+// Clip cuts a text to the size that a run keeps for each step.
+func Clip(text string) string { return strings.Clone(clip(text, clippedBytes)) }
+
+// ClipCommand is Clip for a command. The result shares no memory with argv.
+func ClipCommand(argv []string) []string {
+	kept := clipCommand(argv, clippedBytes)
+	for i := range kept {
+		kept[i] = strings.Clone(kept[i])
+	}
+	return kept
+}

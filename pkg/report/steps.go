@@ -1,0 +1,48 @@
+package report
+
+import "time"
+
+// Steps sums up the further commands that were started in a run.
+type Steps struct {
+	// Total counts every step that was started, and Failed those whose ExitStatus was
+	// not 0.
+	Total  int `json:"total"`
+	Failed int `json:"failed"`
+	// Listed has the reports of at most 100 steps, in order: the first that were not
+	// clean, and the latest. They have no captured text, and long commands are cut.
+	Listed []Report `json:"listed"`
+}
+
+// Event is something that happened in a live run.
+type Event struct {
+	Time time.Time `json:"time"`
+	Kind EventKind `json:"event"`
+	Run  string    `json:"run"`
+	// Step is the number of the step that the event is about, if it is about one.
+	Step int `json:"step,omitempty"`
+	// Command is that step's. A long one is cut.
+	Command []string `json:"command,omitempty"`
+
+	// Outcome, Status and Verdict say how a step or the run ended.
+	Outcome Outcome `json:"outcome,omitempty"`
+	Status
+	Verdict Verdict `json:"verdict,omitempty"`
+	// Limits are those now in force, after a change.
+	Limits *Limits `json:"limits,omitempty"`
+	// Count is the number of processes that were killed, or of events that were missed.
+	Count int64 `json:"count,omitempty"`
+}
+
+// EventKind says what an Event is about. Later releases may add kinds.
+type EventKind string
+
+// The kinds of event.
+const (
+	StepStarted   EventKind = "step_started"
+	StepEnded     EventKind = "step_ended"
+	OOMKill       EventKind = "oom_kill"
+	LimitsChanged EventKind = "limits_changed"
+	RunEnded      EventKind = "run_ended"
+	// EventsMissed stands for events that were too old to be kept for the reader.
+	EventsMissed EventKind = "missed"
+)
