@@ -61,6 +61,9 @@ func TestEveryFieldIsInTheSpecAndHasAFlag(t *testing.T) {
 	}
 	names := FieldNames()
 	for _, field := range declaredFields(t) {
+		if field == fault.KeepLeftovers {
+			continue // It is a field of Step alone.
+		}
 		if _, ok := valueAt(runner.Spec{}, field); !ok {
 			t.Errorf("there is no %s", field)
 		}
