@@ -18,6 +18,9 @@ import (
 	"github.com/cgrun/cgrun/pkg/report"
 )
 
+// maxUnapplied bounds the fields that are named, in the warning and in the report.
+const maxUnapplied = 200
+
 // Host is what a bundle's translation must know of the host, besides its files.
 type Host struct {
 	// User is who the sandbox runs as, unless the bundle changes that.
@@ -93,7 +96,11 @@ func Read(files hostfs.Files, dir string, host Host) (*Bundle, error) {
 
 // skipIf names a field as not applied, if it is set.
 func (b *Bundle) skipIf(set bool, name string) {
-	if set && !slices.Contains(b.Unapplied, name) {
+	switch {
+	case !set, len(b.Unapplied) > maxUnapplied, slices.Contains(b.Unapplied, name):
+	case len(b.Unapplied) == maxUnapplied:
+		b.Unapplied = append(b.Unapplied, "and more")
+	default:
 		b.Unapplied = append(b.Unapplied, name)
 	}
 }

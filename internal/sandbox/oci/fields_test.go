@@ -280,6 +280,27 @@ func TestEveryUnknownFieldIsNamed(t *testing.T) {
 	}
 }
 
+func TestTheListOfUnappliedFieldsIsBounded(t *testing.T) {
+	var keys strings.Builder
+	for i := range 1000 {
+		fmt.Fprintf(&keys, `"novel%d": 1, `, i)
+	}
+	b, _, err := translate("{"+keys.String()+minimal[1:], newHost())
+	must.Do(t, err)
+	if len(b.Unapplied) != 201 || b.Unapplied[200] != "and more" {
+		t.Errorf("got %d names", len(b.Unapplied))
+	}
+}
+
+func TestTheZerosThatEnginesWriteAskForNothing(t *testing.T) {
+	b, _, err := translate(with(t, minimal, "linux.resources", `{"devices": [{"allow": false}], "pids": {},
+		"memory": {"limit": 0, "disableOOMKiller": false}, "cpu": {"shares": 0}, "blockIO": {"weight": 0, "throttleReadBpsDevice": []}}`), newHost())
+	must.Do(t, err)
+	if !reflect.DeepEqual(*b.Resources, specs.LinuxResources{}) || b.Unapplied != nil {
+		t.Errorf("got %+v, without %q", b.Resources, b.Unapplied)
+	}
+}
+
 func TestAnErrorInTheConfigurationGivesItsLine(t *testing.T) {
 	for _, wrong := range []string{`"/",,`, `7,`} {
 		if _, _, err := translate(strings.Replace(minimal, `"/",`, wrong, 1), newHost()); err == nil || !strings.Contains(err.Error(), "line 2:") {

@@ -71,6 +71,24 @@ func (b *Bundle) takeResources() {
 			dropResource(b, &blockIO.WeightDevice[i].LeafWeight, "blockIO.weightDevice.leafWeight")
 		}
 	}
+	dropUnlimited(r)
+}
+
+// dropUnlimited clears the sections that hold only zeros, which mean no limit.
+// Container engines write such sections into every bundle, and a caller that has no
+// cgroup must be able to see that nothing is asked for.
+func dropUnlimited(r *specs.LinuxResources) {
+	if m := r.Memory; m != nil && cmp.Or(valueOf(m.Limit), valueOf(m.Reservation), valueOf(m.Swap)) == 0 {
+		r.Memory = nil
+	}
+	if c := r.CPU; c != nil && cmp.Or(valueOf(c.Shares), valueOf(c.Burst), valueOf(c.Period)) == 0 &&
+		cmp.Or(valueOf(c.Quota), valueOf(c.Idle)) == 0 && c.Cpus+c.Mems == "" {
+		r.CPU = nil
+	}
+	if b := r.BlockIO; b != nil && valueOf(b.Weight) == 0 && len(b.WeightDevice) == 0 &&
+		slices.Concat(b.ThrottleReadBpsDevice, b.ThrottleWriteBpsDevice, b.ThrottleReadIOPSDevice, b.ThrottleWriteIOPSDevice) == nil {
+		r.BlockIO = nil
+	}
 }
 
 // dropResource clears a field that only cgroup v1 has, and names it unless it was zero.

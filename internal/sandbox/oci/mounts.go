@@ -131,7 +131,7 @@ func (b *Bundle) addMount(v *view.Builder, m specs.Mount) error {
 		e.Kind, e.Mode = view.Tmpfs, 0o1777
 	case m.Type == "mqueue":
 		e.Kind = view.Mqueue
-	case (m.Type == "cgroup" || m.Type == "cgroup2") && b.host.HasCgroup:
+	case (m.Type == "cgroup" || m.Type == "cgroup2") && b.host.HasCgroup && !lacksMountPoint(v, e.Path):
 		e.Kind = view.Cgroup
 		b.skipIf(!slices.Contains(m.Options, "ro"), "writing to "+name)
 	default:
@@ -151,6 +151,13 @@ func (b *Bundle) addMount(v *view.Builder, m specs.Mount) error {
 		b.hideSubmounts(v, e)
 	}
 	return nil
+}
+
+// lacksMountPoint reports whether path is absent from a bind of the host's, such as
+// /sys, in which it cannot be created.
+func lacksMountPoint(v *view.Builder, path string) bool {
+	parent := v.View.Covering(path)
+	return parent.Kind.IsBind() && parent.Path != "/" && v.HostFileAt(path).Info == nil
 }
 
 // takeSource makes e a bind of the host's path source.

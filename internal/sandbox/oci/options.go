@@ -72,8 +72,9 @@ func (b *Bundle) takeOption(e *view.Entry, name, option string) error {
 		among(option, "suid rsuid dev rdev private rprivate shared rshared unbindable runbindable "+
 			"sync dirsync mand iversion noiversion lazytime nolazytime tmpcopyup remount"),
 		among(key, "mode size uid gid nr_inodes nr_blocks huge mpol noswap inode32 inode64 hidepid"),
-		// Any other option goes to the file system, which a bind leaves as it is.
-		e.Kind.IsBind(), e.Kind == view.Cgroup:
+		// Any other option goes to the file system, and these mounts do not make a new one
+		// from the bundle's options.
+		e.Kind.IsBind(), e.Kind == view.Cgroup, e.Kind == view.Dev:
 		b.skipIf(true, name)
 	default:
 		return refuseIf(true, name)
