@@ -128,7 +128,13 @@ func TestDocsGo(t *testing.T) {
 			if !strings.HasPrefix(code, "func main") {
 				code = "func main() {\nctx := context.Background()\n" + code + "fmt.Print(result)\nlog.Print(err)\n}"
 			}
-			const header = `package main; import ("context"; "fmt"; "log"; "time"; "github.com/cgrun/cgrun/pkg/runner"); `
+			header := "package main\n"
+			const pkg = "github.com/cgrun/cgrun/pkg/"
+			for _, path := range []string{"context", "errors", "fmt", "log", "os", "time", pkg + "bwrap", pkg + "report", pkg + "runner", pkg + "scope"} {
+				if regexp.MustCompile(`\b` + filepath.Base(path) + `\.[A-Z]`).MatchString(code) {
+					header += `import "` + path + "\"\n"
+				}
+			}
 			must.Do(t, os.WriteFile(a.path("main.go"), []byte(header+code), 0o600))
 			a.run("0", "go", "-C", clone, "build", "-o", os.DevNull, a.path("main.go"))
 		}
