@@ -48,6 +48,10 @@ func (c *Cgroup) oomdKills() int64 {
 	return 0
 }
 
+// hideFromOOMD asks systemd-oomd never to choose this cgroup. It heeds that if the
+// cgroup belongs to root, or to the owner of the cgroup that it monitors.
+func (c *Cgroup) hideFromOOMD() { _ = unix.Fsetxattr(c.fd(), "user.oomd_omit", []byte("1"), 0) }
+
 // WatchOOMKills calls killed, from another goroutine, when the kernel has killed
 // further processes in or below the cgroup for want of memory, until ctx ends. It
 // passes their total so far. A call may come 10 ms late and cover several kills.

@@ -53,6 +53,7 @@ func (s *Scope) createChildren(enter bool) (err error) {
 	if s.Supervisor, err = s.Root.makeChild(supervisorName); err != nil {
 		return err
 	}
+	s.Supervisor.hideFromOOMD()
 	if enter {
 		if err := s.Supervisor.Enter(); err != nil {
 			return err
