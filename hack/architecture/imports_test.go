@@ -2,6 +2,7 @@ package architecture_test
 
 import (
 	"maps"
+	"os"
 	"slices"
 	"strings"
 	"testing"
@@ -126,6 +127,18 @@ func forbidImports(t *testing.T, packages, forbidden []string, reason string) {
 			if chain := s.importChain(from, to); chain != nil {
 				t.Errorf("%s %s, but it has these imports: %s", from, reason, strings.Join(chain, " → "))
 			}
+		}
+	}
+}
+
+func TestEveryPackageIsDocumented(t *testing.T) {
+	page, err := os.ReadFile("../../docs/architecture.md")
+	if err != nil {
+		t.Fatal(err)
+	}
+	for dir := range parseSource(t).packages {
+		if !strings.Contains(string(page), "\n| `"+dir+"` |") {
+			t.Errorf("docs/architecture.md has no row for %s. Say there what its job is.", dir)
 		}
 	}
 }
