@@ -8,6 +8,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/cgrun/cgrun/internal/linux/pidfd"
+	"github.com/cgrun/cgrun/internal/run/teardown"
 	"github.com/cgrun/cgrun/pkg/reap"
 )
 
@@ -57,7 +58,7 @@ func (o *orphanReaper) reapInBackground() {
 
 // lend returns the reaper for a teardown to kill its orphans with. If some of them may
 // be strangers it returns nil, and only reaps the dead in the background.
-func (o *orphanReaper) lend() *reap.Reaper {
+func (o *orphanReaper) lend() teardown.Reaper {
 	if o == nil {
 		return nil
 	}
