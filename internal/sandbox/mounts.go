@@ -23,6 +23,9 @@ func newBuilder(policy Policy, request Request) *view.Builder {
 	if request.User != nil {
 		caller.UID = request.User.UID
 	}
+	if caller.UID == os.Getuid() {
+		caller.Environ = os.Environ()
+	}
 	if account, err := user.LookupId(strconv.Itoa(caller.UID)); err == nil {
 		caller.AccountHome = account.HomeDir
 	}
@@ -103,13 +106,16 @@ func mountChecks(b *view.Builder) ([]pid1.MountCheck, error) {
 	return checks, nil
 }
 
-// createCache creates the host's directory behind ~/.cache, if there is to be one.
-func createCache(dir string) error {
-	if dir == "" {
-		return nil
-	}
-	if err := os.MkdirAll(dir, 0o700); err != nil {
-		return fault.New(report.CodeFailed, fault.Cache, fmt.Sprintf("%s: %v", fault.Cache, err), "run with "+fault.Cache.Is("false"))
+// createDirs creates the host's directories that a view needs, for their owner alone.
+func createDirs(dirs []view.MissingDir) error {
+	for _, dir := range dirs {
+		if err := os.MkdirAll(dir.Path, 0o700); err != nil {
+			remedy := ""
+			if dir.Field == fault.Cache {
+				remedy = "run with " + fault.Cache.Is("false")
+			}
+			return fault.New(report.CodeFailed, dir.Field, fmt.Sprintf("%s: %v", dir.Field, err), remedy)
+		}
 	}
 	return nil
 }

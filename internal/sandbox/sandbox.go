@@ -159,7 +159,7 @@ func (s *Sandbox) Report() *report.Sandbox { return new(s.record) }
 func (s *Sandbox) Open() (launch.Plan, *os.File, error) {
 	err := fsuser.As(s.User, func() error {
 		s.plan.Protected = watch.Start(s.builder.Watched)
-		return createCache(s.builder.CacheDir)
+		return createDirs(s.builder.Missing)
 	})
 	if err != nil {
 		return launch.Plan{}, nil, err

@@ -60,6 +60,11 @@ func (r reader) Lstat(path string) (fs.FileInfo, error) {
 
 func (r reader) Readlink(path string) (string, error) { return r.tree.ReadLink(relative(path)) }
 
+// CanWrite allows what the usual user may write.
+func (reader) CanWrite(dir string) bool {
+	return hostfs.Within(dir, "/home") || hostfs.Within(dir, "/tmp")
+}
+
 func (r reader) ReadDir(dir string, limit int) ([]fs.DirEntry, error) {
 	entries, err := r.tree.ReadDir(relative(dir))
 	return entries[:min(len(entries), limit)], err

@@ -14,9 +14,11 @@ import (
 	"os"
 	"path/filepath"
 	"syscall"
+
+	"golang.org/x/sys/unix"
 )
 
-// Reader is the four ways in which the host's files are read. Paths are absolute.
+// Reader is the ways in which the host's files are read. Paths are absolute.
 type Reader interface {
 	// Lstat and Readlink are as in package os.
 	Lstat(path string) (fs.FileInfo, error)
@@ -26,6 +28,8 @@ type Reader interface {
 	ReadDir(dir string, limit int) ([]fs.DirEntry, error)
 	// ReadHead returns at most limit bytes from the start of a regular file.
 	ReadHead(path string, limit int64) ([]byte, error)
+	// CanWrite reports whether this process may create files in dir.
+	CanWrite(dir string) bool
 }
 
 // Files adds the usual questions about a path to a Reader.
@@ -76,6 +80,10 @@ type realReader struct{}
 
 func (realReader) Lstat(path string) (fs.FileInfo, error) { return os.Lstat(path) }
 func (realReader) Readlink(path string) (string, error)   { return os.Readlink(path) }
+
+func (realReader) CanWrite(dir string) bool {
+	return unix.Faccessat(unix.AT_FDCWD, dir, unix.W_OK|unix.X_OK, unix.AT_EACCESS) == nil
+}
 
 // ReadHead opens without blocking, since a sandbox may have left a FIFO at path.
 func (realReader) ReadHead(path string, limit int64) ([]byte, error) {

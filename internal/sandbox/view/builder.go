@@ -12,6 +12,7 @@ package view
 import (
 	"fmt"
 	"slices"
+	"strings"
 	"syscall"
 
 	"github.com/cgrun/cgrun/internal/fault"
@@ -39,6 +40,27 @@ type Caller struct {
 	CurrentDir string
 	// SearchPath is the command's PATH.
 	SearchPath string
+	// Environ has the variables of the calling process. It is nil if the sandbox runs
+	// as another user, to whom they do not apply.
+	Environ []string
+}
+
+// lookup returns the value of a variable, or "".
+func lookup(environ []string, name string) string {
+	for _, entry := range environ {
+		if key, value, _ := strings.Cut(entry, "="); key == name {
+			return value
+		}
+	}
+	return ""
+}
+
+// A MissingDir is a directory that the view needs and the host lacks. Path has no
+// symbolic link in it.
+type MissingDir struct {
+	Path string
+	// Field is the part of the policy that needs it.
+	Field fault.Field
 }
 
 // A Guard protects the git repositories in a view.
@@ -60,9 +82,8 @@ type Builder struct {
 	View View
 	// Watched lists the paths to compare before and after the run.
 	Watched []Watched
-	// CacheDir, if set, is the host's directory behind ~/.cache. It must be
-	// created before the launch.
-	CacheDir string
+	// Missing lists the host's directories that must be created before the launch.
+	Missing  []MissingDir
 	Warnings []string
 
 	policy Policy

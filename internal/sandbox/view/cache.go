@@ -3,8 +3,6 @@ package view
 import (
 	"fmt"
 	"path/filepath"
-	"strconv"
-	"strings"
 
 	"github.com/cgrun/cgrun/internal/fault"
 	"github.com/cgrun/cgrun/pkg/report"
@@ -16,11 +14,7 @@ func (b *Builder) addCache() error {
 	if !b.policy.Cache || b.View[b.Home.Path].Kind != Tmpfs || b.Home.Path == FallbackHome {
 		return nil
 	}
-	project := b.Dir.Path
-	// Caches are sorted by the project's depth, so that the cache of /a/b does not
-	// lie inside that of /a.
-	depth := strconv.Itoa(strings.Count(strings.TrimSuffix(project, "/"), "/"))
-	p, err := b.Files.Resolve(filepath.Join(b.Home.Path, ".cache/cgrun/sandbox", depth, project))
+	p, err := b.Files.Resolve(b.owner().ProjectCache(b.Dir.Path))
 	if err != nil {
 		return fault.New(report.CodeFailed, fault.Cache, fmt.Sprintf("%s: %v", fault.Cache, err), "")
 	}
@@ -28,7 +22,7 @@ func (b *Builder) addCache() error {
 		return fault.New(report.CodeUnsafe, fault.Cache,
 			fmt.Sprintf("%s: the link %s is in a directory that a sandbox may write", fault.Cache, path), "remove the link")
 	}
-	b.CacheDir = p.Path
+	b.require(p, fault.Cache)
 	b.View.Add(Entry{Kind: Writable, Path: filepath.Join(b.Home.Path, ".cache"), Source: p.Path, AllowsMountPoints: true, CreatedLater: true})
 	return nil
 }

@@ -17,6 +17,9 @@ func (b *Builder) Finish(dir string) error {
 	if path, suspect := b.suspectSymlink(b.Dir); suspect {
 		return refuseSymlink(fault.Dir, fault.Dir.String()+": ", path, b.Dir)
 	}
+	if err := b.maskOwnDirs(dir); err != nil {
+		return err
+	}
 	v := b.View
 	v.dropNeedlessHiding(dir)
 	b.splitImage()
@@ -33,7 +36,7 @@ func (b *Builder) Finish(dir string) error {
 			return err
 		}
 	}
-	v.pinParents()
+	b.pinParents()
 	if len(v) > MaxMounts {
 		return fault.New(report.CodeInvalid, fault.Sandbox, fmt.Sprintf("the sandbox needs %d mounts and links, over the limit of %d", len(v), MaxMounts),
 			"name a few directories in place of many paths")
@@ -60,14 +63,16 @@ func (b *Builder) checkMountPoint(e, parent Entry) error {
 // a more restricted one inside it. A mount follows its directory through a
 // rename, so the sandbox could otherwise move a parent aside and create the
 // protected path again. A mount point cannot be renamed.
-func (v View) pinParents() {
+func (b *Builder) pinParents() {
+	v := b.View
 	for _, e := range v.Sorted() {
 		parent := v.parent(e.Path)
 		if e.Kind == Writable || !e.Kind.IsMount() || parent.Kind != Writable || parent.AllowsMountPoints {
 			continue
 		}
 		for dir := filepath.Dir(e.Path); dir != parent.Path; dir = filepath.Dir(dir) {
-			v.Add(Entry{Kind: Writable, Path: dir, Source: parent.hostPath(dir)})
+			source := parent.hostPath(dir)
+			v.Add(Entry{Kind: Writable, Path: dir, Source: source, CreatedLater: e.CreatedLater && !b.Files.Exists(source)})
 		}
 	}
 }

@@ -57,7 +57,8 @@ type Entry struct {
 	// AllowsMountPoints lets bwrap create missing mount points in this bind, and
 	// so on the host.
 	AllowsMountPoints bool
-	// CreatedLater means that Source does not exist yet, but will at the launch.
+	// CreatedLater means that Source does not exist yet, but will at the launch. Only
+	// such a bind, which is the run's own, may show something in cgrun's directories.
 	CreatedLater bool
 
 	// fromPolicy means that the policy names this path, so no default replaces it.

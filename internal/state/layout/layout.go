@@ -10,7 +10,6 @@
 package layout
 
 import (
-	"os"
 	"path/filepath"
 	"strings"
 
@@ -43,21 +42,15 @@ func Parse(name string) (id string, kind Kind) {
 }
 
 // OwnHistory returns the caller's history, or "" for a user without a home.
-func OwnHistory() string {
-	if os.Geteuid() == 0 {
-		return "/var/lib/cgrun/history"
-	}
-	if state := os.Getenv("XDG_STATE_HOME"); filepath.IsAbs(state) {
-		return filepath.Join(state, "cgrun/history")
-	}
-	return HistoryIn(os.Getenv("HOME"))
-}
+func OwnHistory() string { return historyIn(Caller().State()) }
 
 // HistoryIn returns the default history of the user with that home directory,
 // or "" if home is not an absolute path.
-func HistoryIn(home string) string {
-	if !filepath.IsAbs(home) {
+func HistoryIn(home string) string { return historyIn(Owner{UID: -1, Home: home}.State()) }
+
+func historyIn(state string) string {
+	if state == "" {
 		return ""
 	}
-	return filepath.Join(home, ".local/state/cgrun/history")
+	return filepath.Join(state, "history")
 }
