@@ -32,6 +32,7 @@ var layers = []string{
 	"sandbox/fakehost  sandbox/gitguard  sandbox/oci  sandbox/pid1  sandbox/trusted  sandbox/watch",
 	"sandbox/fsuser  sandbox/network  sandbox/view",
 	"gateway  sandbox/hostfs  sandbox/procattr  sandbox/seccomp",
+	"gateway/secret",
 
 	// The supervisor and a sandbox's init both fork steps.
 	"run/spawner",

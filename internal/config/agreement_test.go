@@ -70,6 +70,8 @@ func (s samples) valuesFor(o *Option) []string {
 		"JSON":              {`["true"]`, `[]`},
 		"NAME=VALUE":        {"After=a.service", "MemoryMax=1G", "RuntimeMaxSec=2h", "User=root", "KillMode=none", "Slice=a@b"},
 		"HOST[:PORT]":       {"api.test", "api.test:99999"},
+		"NAME=HOST[,...]":   {"PATH=api.test,other.test:443", "UNSET=api.test", "PATH=*.test"},
+		"HEADER":            {"X-Key", "Host"},
 		"PORT[:INNER]":      {"18080", "0"},
 	}[o.Arg])
 }
@@ -79,7 +81,7 @@ func (s samples) valuesFor(o *Option) []string {
 func isCircumstantial(refusal *report.Error) bool {
 	return refusal.Code != report.CodeInvalid || slices.Contains([]fault.Field{
 		fault.Stdin, fault.Files, fault.User, fault.Group, fault.Dir, fault.ReportFile, fault.CgroupParent,
-		fault.ReadOnly, fault.Writable, fault.Hidden, fault.Tmpfs, fault.Rootfs, fault.Bundle,
+		fault.ReadOnly, fault.Writable, fault.Hidden, fault.Tmpfs, fault.Rootfs, fault.Bundle, fault.Secrets,
 	}, fault.Field(refusal.Field))
 }
 
@@ -159,7 +161,7 @@ func TestFlagsProfilesAndShowAgreeOnEachSetting(t *testing.T) {
 func TestFlagsProfilesAndShowAgreeOnCombinations(t *testing.T) {
 	s := newSamples(t)
 	for _, contradiction := range []string{
-		"net=host allow-host=api.test", "net=host publish=18080", "sandbox=false ro=/usr", "rootfs=/ bundle=/",
+		"net=host allow-host=api.test", "net=host publish=18080", "net=host secret=PATH=api.test", "sandbox=false ro=/usr", "rootfs=/ bundle=/",
 		"timeout=2 outer-timeout=1", "strict-output=true detach=true", "backend=systemd cgroup-parent=/", "backend=cgroup slice=a",
 	} {
 		if s.agree(t, flags(strings.Fields(contradiction)...)...) == nil {

@@ -33,6 +33,9 @@ func (s *sandboxSettings) options() []Option {
 		choice("net", fault.Network, "the network that the command is in", &s.net, "none", "host").withDefault("none"),
 		list("allow-host", fault.AllowHosts, "HOST[:PORT]", "reach a host, or *.domain, through cgrun's proxy", &p.AllowHosts),
 		list("publish", fault.Publish, "PORT[:INNER]", "forward a port of the host's loopback into the sandbox", &p.Publish),
+		list("secret", fault.Secrets, "NAME=HOST[,...]", "give the command a stand-in for $NAME, and these hosts the real value", &p.Secrets),
+		list("secret-if-set", fault.SecretsIfSet, "NAME=HOST[,...]", "the same, but skipped if $NAME is unset or empty", &p.SecretsIfSet),
+		list("secret-header", fault.SecretHeaders, "HEADER", "replace a stand-in in this HTTP header too", &p.SecretHeaders),
 		repeated("keep-fd", fault.Files, "N", "let an inherited descriptor in", func(value string) error {
 			fd, err := parseInt(value, 3, math.MaxInt32)
 			if err == nil {

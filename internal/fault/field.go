@@ -75,6 +75,10 @@ const (
 	Publish    Field = "Sandbox.Publish"
 	Rootfs     Field = "Sandbox.Rootfs"
 	Bundle     Field = "Sandbox.Bundle"
+
+	Secrets       Field = "Sandbox.Secrets"
+	SecretsIfSet  Field = "Sandbox.SecretsIfSet"
+	SecretHeaders Field = "Sandbox.SecretHeaders"
 )
 
 // mentionPrefix starts every mention of a field in a message.

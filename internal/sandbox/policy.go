@@ -19,6 +19,8 @@ type Policy struct {
 	Network                           Network
 	AllowHosts, Publish               []string
 	Rootfs, Bundle                    string
+
+	Secrets, SecretsIfSet, SecretHeaders []string
 }
 
 // GitAccess is what a sandbox may do to the repository that it works in.
@@ -37,7 +39,7 @@ const (
 
 // Validate refuses a policy that would be wrong on any host. It reads no file.
 func (p Policy) Validate() error {
-	return cmp.Or(p.checkCombination(), p.forView().Validate(), p.forNetwork().Validate())
+	return cmp.Or(p.checkCombination(), p.forView().Validate(), p.forNetwork().Validate(), p.forSecrets().Validate())
 }
 
 func (p Policy) forView() view.Policy {
@@ -62,6 +64,9 @@ func (p Policy) checkCombination() error {
 		return invalid(fault.AllowHosts, fmt.Sprintf("%s cannot restrict %s", fault.AllowHosts, hostNetwork), "keep one")
 	case p.Network == HostNetwork && len(p.Publish) > 0:
 		return invalid(fault.Publish, fmt.Sprintf("%s has nothing to do with %s, where every port is the host's", fault.Publish, hostNetwork), "keep one")
+	case p.Network == HostNetwork && p.forSecrets().Field() != fault.None:
+		field := p.forSecrets().Field()
+		return invalid(field, fmt.Sprintf("%s needs the gateway, which %s goes around", field, hostNetwork), "keep one")
 	case p.Rootfs != "" && p.Bundle != "":
 		return invalid(fault.Rootfs, fmt.Sprintf("a %s has its own root, so %s cannot apply", fault.Bundle, fault.Rootfs), "keep one")
 	case len(p.ReadOnly)+len(p.Writable)+len(p.Hidden)+len(p.Tmpfs) > view.MaxMounts:

@@ -74,6 +74,11 @@ func Prepare(policy Policy, request Request) (*Sandbox, error) {
 	if err := policy.Validate(); err != nil {
 		return nil, err
 	}
+	if secrets, err := policy.FindSecrets(request.Env); err != nil {
+		return nil, err
+	} else if len(secrets.Secrets) > 0 {
+		return nil, fault.New(report.CodeCannotEnforce, fault.Secrets, "the gateway cannot keep a secret yet", "")
+	}
 	bwrap, err := launch.FindBwrap()
 	if err != nil {
 		return nil, err

@@ -36,6 +36,19 @@ type Policy struct {
 	// Bundle is the directory of an OCI bundle, whose config.json takes the
 	// place of the default policy.
 	Bundle string
+
+	// Secrets are credentials that the command can use but never holds:
+	// "NAME=api.example.com", optionally with ":port" and further hosts after
+	// commas. The value is that of NAME in the command's Env, or else in this
+	// process's environment. The command gets a stand-in in its place. The hosts
+	// are allowed, and get the real value in requests that carry the stand-in.
+	Secrets []string
+	// SecretsIfSet are like Secrets, but one whose variable is unset or empty is
+	// skipped, with its hosts, and not refused.
+	SecretsIfSet []string
+	// SecretHeaders name further HTTP headers in which a stand-in is replaced,
+	// beside Authorization and the usual ones for API keys.
+	SecretHeaders []string
 }
 
 // GitAccess is what a sandbox may do to the repository it works in.

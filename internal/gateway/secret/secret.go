@@ -15,7 +15,7 @@ import (
 // must never be stored or printed.
 type Config struct {
 	Secrets []Secret
-	// Headers are further headers in which a stand-in is replaced. Each has passed CheckHeader.
+	// Headers are further headers in which a stand-in is replaced. Each has passed checkHeader.
 	Headers []string
 	// Roots are PEM certificates to trust in servers, besides the system's.
 	Roots []byte
@@ -54,8 +54,8 @@ func usualHeaders() []string {
 	return []string{"Authorization", "Api-Key", "Apikey", "Private-Token", "X-Api-Key", "X-Auth-Token", "X-Goog-Api-Key"}
 }
 
-// CheckHeader refuses a header that cannot be in Config.Headers.
-func CheckHeader(name string) error {
+// checkHeader refuses a header that cannot be in Config.Headers.
+func checkHeader(name string) error {
 	if !httpguts.ValidHeaderFieldName(name) {
 		return errors.New("not the name of a header")
 	}

@@ -150,7 +150,7 @@ func TestCheckHeader(t *testing.T) {
 		"X-Vault-Token": true, "dd-api-key": true, "Cookie": true,
 		"": false, "X Key": false, "X-Key:": false, "host": false, "User-Agent": false, "content-type": false, "Sec-WebSocket-Protocol": false,
 	} {
-		if err := CheckHeader(name); (err == nil) != ok {
+		if err := checkHeader(name); (err == nil) != ok {
 			t.Errorf("%q: %v", name, err)
 		}
 	}
