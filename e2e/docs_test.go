@@ -143,7 +143,8 @@ func TestDocsGo(t *testing.T) {
 
 func TestDocsLinks(t *testing.T) {
 	eachPage(t, func(t *testing.T, path, page string) {
-		for _, match := range regexp.MustCompile(`\]\(([^):#]+)(#[^)]*)?\)`).FindAllStringSubmatch(page, -1) {
+		prose := regexp.MustCompile("(?ms)^```.*?^```").ReplaceAllString(page, "")
+		for _, match := range regexp.MustCompile(`\]\(([^):#]+)(#[^)]*)?\)`).FindAllStringSubmatch(prose, -1) {
 			if _, err := os.Stat(filepath.Join(filepath.Dir(path), match[1])); err != nil {
 				t.Errorf("%s: %v", match[0], err)
 			}

@@ -28,6 +28,10 @@ func TestSchemaHasExactlyTheReportsFields(t *testing.T) {
 	var compare func(reflect.Type, *schemaNode)
 	compare = func(typ reflect.Type, node *schemaNode) {
 		switch {
+		case node.Ref == "#":
+			if typ != reflect.TypeFor[report.Report]() {
+				t.Errorf("the schema takes %s for a whole report", typ)
+			}
 		case node.Ref != "":
 			compare(typ, root.Defs[strings.TrimPrefix(node.Ref, "#/$defs/")])
 		case typ.Kind() == reflect.Pointer:

@@ -141,7 +141,8 @@ func wantRefusal(t *testing.T, err error, words ...string) {
 	if !ok || refusal.Remedy == "" || errors.Is(err, ErrUnavailable) {
 		t.Fatalf("got %v, want a final refusal with a remedy", err)
 	}
-	if refusal.Code == "" || strings.Contains(err.Error(), " --") {
+	withoutOthersFlags := strings.ReplaceAll(err.Error(), "journalctl --user", "")
+	if refusal.Code == "" || strings.Contains(withoutOthersFlags, " --") {
 		t.Errorf("%#v has no code, or names a flag", refusal)
 	}
 	for _, word := range words {

@@ -6,8 +6,8 @@ import "github.com/cgrun/cgrun/internal/sandbox/hostfs"
 const cgroupPath = "/sys/fs/cgroup"
 
 // AddCgroup shows the sandbox's own cgroup at /sys/fs/cgroup. It covers the host's
-// tree if a read-only parent such as /sys shows that, because /proc/self/cgroup names
-// the sandbox's cgroup "/". Any other wish of the policy for that place stands.
+// tree if a read-only parent such as /sys shows that, because the paths in
+// /proc/self/cgroup start at the sandbox's cgroup. Any other wish of the policy for that place stands.
 func (b *Builder) AddCgroup() {
 	for path := range b.View {
 		if hostfs.Within(path, cgroupPath) {
