@@ -87,7 +87,7 @@ func (l *launch) deliver(r *report.Report, lastMoment, outer time.Time) (err err
 	if l.Spec.OuterTimeout > 0 {
 		patience = lastWait
 	}
-	check, overdue := alarmAt(lastMoment), alarmAt(outer)
+	check, overdue := readyAt(lastMoment), readyAt(outer)
 	for terminated := l.job.Terminated(); ; {
 		select {
 		case err := <-done:
@@ -112,8 +112,8 @@ func (l *launch) deliver(r *report.Report, lastMoment, outer time.Time) (err err
 	}
 }
 
-// alarmAt returns a channel that is ready at t, or never if t is zero.
-func alarmAt(t time.Time) <-chan time.Time {
+// readyAt returns a channel that is ready at t, or never if t is zero.
+func readyAt(t time.Time) <-chan time.Time {
 	if t.IsZero() {
 		return nil
 	}

@@ -17,7 +17,7 @@ func notices(r *report.Report) []string {
 	if line := crash(r); line != "" {
 		lines = append(lines, line)
 	}
-	why := intervention(r)
+	why := whyEnded(r)
 	if r.Cleanup != nil && r.Cleanup.KilledTotal > 0 {
 		killed := "killed " + processes(r.Cleanup.Killed, r.Cleanup.KilledTotal, "leftover ", 3)
 		if why != "" {
@@ -40,7 +40,7 @@ func failures(r *report.Report) []string {
 	}
 	lines = append(lines, ceilingsReached(r)...)
 	if c := r.Cleanup; c != nil && c.Verdict != report.Clean {
-		lines = append(lines, fmt.Sprintf("cleanup is %s: %s", c.Verdict, strings.Join(doubts(c), "; ")))
+		lines = append(lines, fmt.Sprintf("cleanup is %s: %s", c.Verdict, strings.Join(reasonsNotClean(c), "; ")))
 	}
 	if r.Scratch != nil && r.Scratch.Kept {
 		lines = append(lines, "kept the scratch directory "+r.Scratch.Path)
@@ -51,8 +51,8 @@ func failures(r *report.Report) []string {
 	return lines
 }
 
-// intervention says why cgrun ended the run, if it did.
-func intervention(r *report.Report) string {
+// whyEnded says why cgrun ended the run, if it did.
+func whyEnded(r *report.Report) string {
 	var why string
 	switch r.Outcome {
 	case report.Timeout:
@@ -108,8 +108,8 @@ func ending(s report.Status) string {
 	return ""
 }
 
-// doubts lists what stands between a cleanup and the verdict clean.
-func doubts(c *report.Cleanup) []string {
+// reasonsNotClean lists what stands between a cleanup and the verdict clean.
+func reasonsNotClean(c *report.Cleanup) []string {
 	var all []string
 	if c.SurvivorsTotal > 0 {
 		all = append(all, processes(c.Survivors, c.SurvivorsTotal, "surviving ", 5))

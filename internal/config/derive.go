@@ -173,7 +173,7 @@ func (d *draft) checkRereadable() error {
 			continue
 		}
 		if info, err := os.Stat(s.Value); err == nil && info.Mode().Type() == fs.ModeNamedPipe {
-			return d.blame(s, fmt.Errorf("%s can be read only once, so give --detach as a flag", s.Value))
+			return d.locateError(s, fmt.Errorf("%s can be read only once, so give --detach as a flag", s.Value))
 		}
 	}
 	return nil

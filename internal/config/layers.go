@@ -45,7 +45,7 @@ func (d *draft) readFiles() (settings []Setting, first error) {
 	for _, s := range d.request.Settings {
 		if s.Key == profileKey {
 			more, err := store.Load(s.Value)
-			files, first = append(files, more...), cmp.Or(first, d.blame(s, err))
+			files, first = append(files, more...), cmp.Or(first, d.locateError(s, err))
 		}
 	}
 	for _, file := range files {
@@ -119,7 +119,7 @@ func (d *draft) apply(settings []Setting) (first error) {
 	}
 	for i, s := range settings {
 		if i >= lastEmptied[s.Key] {
-			first = cmp.Or(first, d.blame(s, d.set(s)))
+			first = cmp.Or(first, d.locateError(s, d.set(s)))
 			d.applied = append(d.applied, s)
 		}
 	}
@@ -140,9 +140,9 @@ func (d *draft) set(s Setting) error {
 	return o.set(s.Value)
 }
 
-// blame starts an error with the place of the setting that caused it, and gives
+// locateError starts an error with the place of the setting that caused it, and gives
 // it the option's field.
-func (d *draft) blame(s Setting, err error) error {
+func (d *draft) locateError(s Setting, err error) error {
 	if err == nil {
 		return nil
 	}

@@ -108,7 +108,7 @@ func (b *Buffer) join() (omitted int64, tailOffset int) {
 	slices.Reverse(ring)
 
 	headEnd := b.headSize() - unfinished(b.kept[:b.headSize()])
-	tailStart := b.headSize() + unbegun(ring)
+	tailStart := b.headSize() + leadingContinuationBytes(ring)
 	omitted = b.total - int64(b.limit) + int64(tailStart-headEnd)
 	marker := "\n[... " + strconv.FormatInt(omitted, 10) + " bytes omitted ...]\n"
 	b.kept = slices.Replace(b.kept, headEnd, tailStart, []byte(marker)...)
@@ -125,8 +125,8 @@ func unfinished(p []byte) int {
 	return 0
 }
 
-// unbegun counts the first bytes of p that can only end a character.
-func unbegun(p []byte) int {
+// leadingContinuationBytes counts the first bytes of p that can only end a character.
+func leadingContinuationBytes(p []byte) int {
 	n := 0
 	for n < utf8.UTFMax-1 && n < len(p) && !utf8.RuneStart(p[n]) {
 		n++

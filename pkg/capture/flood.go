@@ -32,10 +32,10 @@ func (f *flood) begun(n int) bool {
 	return f.possible && f.carried == floodAfter
 }
 
-// absorb serves the pipe for as long as it stays busy. It lets output gather,
+// drainFlood serves the pipe for as long as it stays busy. It lets output gather,
 // so that the writer wakes nobody, and drops all but the last tail of each
 // batch inside the kernel, uncopied.
-func (r *Relay) absorb(buf []byte) error {
+func (r *Relay) drainFlood(buf []byte) error {
 	return control(r.source, func(fd int) error {
 		if !r.flood.enlarged {
 			if _, err := unix.FcntlInt(uintptr(fd), unix.F_SETPIPE_SZ, floodPipeSize); err != nil {

@@ -78,7 +78,7 @@ func (c *IdleClock) LastActivity() (last time.Time) {
 
 func (c *IdleClock) touch() { c.update(func() { c.last, c.silent = c.since, 0 }) }
 
-func (c *IdleClock) consult(unseen func() bool) {
+func (c *IdleClock) addUnreadCheck(unseen func() bool) {
 	c.update(func() { c.unseen = append(c.unseen, unseen) })
 }
 

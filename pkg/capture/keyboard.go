@@ -129,12 +129,12 @@ func (k *keyboard) acquire() inputState {
 			return inputShared
 		}
 	case !k.outer.taken:
-		k.retake()
+		k.retakeTerminal()
 	}
 	return inputTaken
 }
 
-func (k *keyboard) retake() {
+func (k *keyboard) retakeTerminal() {
 	k.pending = append(k.pending, k.outer.take()...)
 	k.resize() // SIGWINCH goes to the foreground only.
 }
@@ -149,7 +149,7 @@ func (k *keyboard) suspend(suspended bool) {
 		case !k.outer.foreground():
 			k.outer.taken = false
 		case k.sharing == nil || k.outer.taken:
-			k.retake()
+			k.retakeTerminal()
 		default:
 			k.away = true // The size may have changed meanwhile.
 			k.acquire()

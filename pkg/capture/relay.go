@@ -95,7 +95,7 @@ func newRelay(source, command *os.File, sink Sink) (*Relay, error) {
 		sink.To = outlet(fd)
 	}
 	r := &Relay{sink: sink, source: source, command: command, read: readChunk, done: make(chan struct{})}
-	sink.Clock.consult(func() bool { return !r.delivering.Load() && queued(source) > 0 })
+	sink.Clock.addUnreadCheck(func() bool { return !r.delivering.Load() && queued(source) > 0 })
 	return r, nil
 }
 
@@ -159,7 +159,7 @@ func (r *Relay) pump() error {
 			return err
 		}
 		if r.flood.begun(len(chunk)) {
-			if err := r.absorb(buf); err != nil {
+			if err := r.drainFlood(buf); err != nil {
 				return err
 			}
 		}

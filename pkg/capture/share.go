@@ -113,7 +113,7 @@ func (k *keyboard) followPty() {
 	// Other programs' lines keep their line ends, unless the command wants none.
 	k.outer.setRawOutput(!addsReturns(modes))
 	if !k.outer.taken {
-		k.retake()
+		k.retakeTerminal()
 		k.signal()
 	}
 }

@@ -71,7 +71,7 @@ func (a *anchorScript) fork() int32 {
 		sys(unix.SYS_SETPGID, 0, 0, 0, 0)
 		sys(unix.SYS_DUP3, uintptr(a.link), a.linkSlot, 0, 0)
 		a.awaitOwner()
-		a.depart()
+		a.beforeExit()
 	}
 	for {
 		sys(unix.SYS_EXIT_GROUP, 0, 0, 0, 0)
@@ -93,12 +93,12 @@ func (a *anchorScript) awaitOwner() {
 	sys(unix.SYS_PPOLL, uintptr(unsafe.Pointer(&a.poll)), 1, 0, 0)
 }
 
-// depart takes the foreground if the owner wrote a byte, and reaps the link.
+// beforeExit takes the foreground if the owner wrote a byte, and reaps the link.
 //
 //go:nosplit
 //go:norace
 //go:nocheckptr
-func (a *anchorScript) depart() {
+func (a *anchorScript) beforeExit() {
 	group := uintptr(unsafe.Pointer(&a.group))
 	if sys(unix.SYS_READ, a.pipe, group, 1, 0) == 1 {
 		a.group = int32(sys(unix.SYS_GETPID, 0, 0, 0, 0))

@@ -50,7 +50,7 @@ type Reaper struct {
 	Reaped func(pid int, name string, status syscall.WaitStatus)
 
 	previous int32
-	alarm    *alarm
+	waker    *waker
 	// earlier are the children from before Start; spared are later ones that
 	// someone else reaps.
 	earlier, spared children
@@ -63,13 +63,13 @@ func Start() (*Reaper, error) {
 	if errno != 0 {
 		return nil, os.NewSyscallError("prctl PR_GET_CHILD_SUBREAPER", errno)
 	}
-	r.alarm = newAlarm()
+	r.waker = newWaker()
 	err := r.eachChild(func(pid int, _ bool) error { return r.earlier.hold(pid) })
 	if err == nil {
 		err = setFlag(1)
 	}
 	if err != nil {
-		r.alarm.stop()
+		r.waker.stop()
 		r.earlier.close()
 		return nil, err
 	}
@@ -82,7 +82,7 @@ func setFlag(value int32) error {
 
 // Close restores the flag. Orphans that are still alive remain children.
 func (r *Reaper) Close() error {
-	r.alarm.stop()
+	r.waker.stop()
 	r.earlier.close()
 	r.spared.close()
 	return setFlag(r.previous)
@@ -94,7 +94,7 @@ func (r *Reaper) Spare(pid int) error { return r.spared.hold(pid) }
 
 // Wake fires when some child has exited, stopped or continued. Among thousands
 // of children it may be up to 100 ms late, so that one Reap takes many.
-func (r *Reaper) Wake() <-chan struct{} { return r.alarm.wake }
+func (r *Reaper) Wake() <-chan struct{} { return r.waker.wake }
 
 // Run reaps orphans as they die, until ctx ends or reaping fails.
 func (r *Reaper) Run(ctx context.Context) error {
@@ -140,7 +140,7 @@ func (r *Reaper) Reap() (int, error) {
 			return count, err
 		}
 	}
-	r.alarm.ring()
+	r.waker.wakeNow()
 	return batch, nil
 }
 
@@ -148,7 +148,7 @@ func (r *Reaper) Reap() (int, error) {
 func (r *Reaper) nextZombie() (pid int, took time.Duration, err error) {
 	start := time.Now()
 	pid, err = pidfd.PeekAny()
-	return pid, r.alarm.searchedSince(start), err
+	return pid, r.waker.pauseAfterSearch(start), err
 }
 
 func (r *Reaper) reapListed() (count int, err error) {
@@ -237,7 +237,7 @@ func (r *Reaper) eachChild(visit func(pid int, exited bool) error) error {
 	}
 	start := time.Now()
 	pids, err := proc.PIDs()
-	r.alarm.searchedSince(start)
+	r.waker.pauseAfterSearch(start)
 	errs := []error{err}
 	for _, pid := range pids {
 		if exited, err := pidfd.Peek(pid); err == nil {

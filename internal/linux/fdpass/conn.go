@@ -172,14 +172,14 @@ func (c *Conn[Out, In]) SetDeadline(deadline time.Time) { _ = c.file.SetReadDead
 // whole message is waiting.
 func (c *Conn[Out, In]) Receive() (message In, files []*os.File, err error) {
 	var pullErr error
-	pull := func(fd uintptr) bool {
-		pullErr = c.pull(int(fd))
+	readFrame := func(fd uintptr) bool {
+		pullErr = c.readFrame(int(fd))
 		return !errors.Is(pullErr, unix.EAGAIN)
 	}
-	err = c.raw.Read(pull)
+	err = c.raw.Read(readFrame)
 	if errors.Is(err, os.ErrDeadlineExceeded) {
 		_ = c.raw.Control(func(fd uintptr) {
-			if pull(fd) {
+			if readFrame(fd) {
 				err = nil
 			}
 		})
@@ -199,9 +199,9 @@ func (c *Conn[Out, In]) Receive() (message In, files []*os.File, err error) {
 	return message, files, nil
 }
 
-// pull completes the frame. It never reads past the frame's end, so every
+// readFrame completes the frame. It never reads past the frame's end, so every
 // descriptor that arrives is this frame's.
-func (c *Conn[Out, In]) pull(fd int) error {
+func (c *Conn[Out, In]) readFrame(fd int) error {
 	if c.frame == nil {
 		c.frame = make([]byte, headerSize)
 	}

@@ -203,7 +203,7 @@ func (c *controller) killEverything() report.Cleanup {
 	defer cancel()
 	tree := c.tree.forTeardown()
 	tree.OwnPIDs, tree.Helpers = append(tree.OwnPIDs, c.supervisor.pid), []*pidfd.Handle{c.supervisor.process}
-	tree.Reaper, tree.ReaperTookOver = c.orphans.lend(), true
+	tree.Reaper, tree.ReaperTookOver = c.orphans.forTeardown(), true
 	return tree.Stop(ctx, teardown.Policy{KillWait: wait})
 }
 

@@ -151,7 +151,7 @@ func (c *controller) startSupervisor(bornInside bool) error {
 	}
 	c.supervisor.close()
 	c.supervisor = supervisor
-	supervisor.obey(c.deadline, c.stop)
+	supervisor.bindTo(c.deadline, c.stop)
 	// If the supervisor has died, expect says how.
 	if err != nil && !errors.Is(err, unix.EPIPE) && !errors.Is(err, unix.ECONNRESET) {
 		return fmt.Errorf("cannot send the supervisor its plan: %w", err)

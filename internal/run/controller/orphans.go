@@ -56,9 +56,9 @@ func (o *orphanReaper) reapInBackground() {
 	}
 }
 
-// lend returns the reaper for a teardown to kill its orphans with. If some of them may
+// forTeardown returns the reaper for a teardown to kill its orphans with. If some of them may
 // be strangers it returns nil, and only reaps the dead in the background.
-func (o *orphanReaper) lend() teardown.Reaper {
+func (o *orphanReaper) forTeardown() teardown.Reaper {
 	if o == nil {
 		return nil
 	}

@@ -90,14 +90,14 @@ func (s *Spec) adoptSandbox(outside *sandbox.Sandbox) (err error) {
 		s.User = &account.User{UID: user.UID, GID: user.GID, Groups: user.Groups}
 	}
 	if outside.Resources != nil {
-		s.Scope.Limits, err = overrule(*outside.Resources, s.Scope.Limits)
+		s.Scope.Limits, err = overrideBundleLimits(*outside.Resources, s.Scope.Limits)
 	}
 	return fault.Tag(report.CodeInvalid, fault.Bundle, err)
 }
 
-// overrule puts the caller's own limits on top of a bundle's. A document can set one
+// overrideBundleLimits puts the caller's own limits on top of a bundle's. A document can set one
 // limit by a typed field or in Unified, so the two are compared as cgroup files.
-func overrule(bundle specs.LinuxResources, own scope.Limits) (scope.Limits, error) {
+func overrideBundleLimits(bundle specs.LinuxResources, own scope.Limits) (scope.Limits, error) {
 	// Some fields mean nothing without a partner, which the bundle may supply.
 	if memory := own.Resources.Memory; memory != nil && memory.Swap != nil && memory.Limit == nil && bundle.Memory != nil {
 		own.Resources.Memory = new(*memory)

@@ -32,7 +32,7 @@ func TestTheCallersLimitsOverruleABundles(t *testing.T) {
 		own := scope.Limits{NoSwap: c.noSwap}
 		must.Do(t, json.Unmarshal([]byte(c.bundle), &bundle))
 		must.Do(t, json.Unmarshal([]byte(c.own), &own.Resources))
-		merged, err := overrule(bundle, own)
+		merged, err := overrideBundleLimits(bundle, own)
 		must.Do(t, err)
 		// Reading a document rewrites the limits as the cgroup files that they come to.
 		must.Do(t, merged.ReadResources(strings.NewReader("{}")))

@@ -35,7 +35,7 @@ type supervisorConn struct {
 	// with the command's output.
 	stderr *os.File
 
-	// deadline and stop are set by obey.
+	// deadline and stop are set by bindTo.
 	deadline *budget.Deadline
 	stop     *budget.Stop
 	// deadlineTimer interrupts a blocked Receive when the outer deadline is near.
@@ -65,9 +65,9 @@ func spawnSupervisor(id string, lifeline *os.File, cgroup *scope.Cgroup) (*super
 	return s, nil
 }
 
-// obey bounds every wait for the supervisor by the deadline, and passes on a request
+// bindTo bounds every wait for the supervisor by the deadline, and passes on a request
 // to stop. If that cannot be sent, the deadline that it shortened still ends the run.
-func (s *supervisorConn) obey(deadline *budget.Deadline, stop *budget.Stop) {
+func (s *supervisorConn) bindTo(deadline *budget.Deadline, stop *budget.Stop) {
 	s.deadline, s.stop = deadline, stop
 	deadline.OnChange(s.interruptAt)
 	stop.ForwardTo(func(reason report.Outcome) { s.sendNow(protocol.Request{Stop: reason}) })
