@@ -41,11 +41,11 @@ func (l *launch) controlDetached() error {
 	if err != nil {
 		return l.refuse(err)
 	}
-	if l.Stdin == "" {
+	if l.job = job; l.Stdin == "" {
 		l.Spec.Stdin = nil
 	}
 	result, started := detach.Control(job.Context(), detach.Job{
-		Spec: l.Spec, Start: job.Start, Inherited: l.inherited, Announcement: l.announcement,
+		Spec: l.Spec, Start: l.startRun, Inherited: l.inherited, Announcement: l.announcement,
 		Warn: func(err error) { complain("warning: " + err.Error()) },
 	})
 	if !started {

@@ -28,7 +28,11 @@ type plan struct {
 // and otherwise prints what would apply, in the form of a profile.
 func (l *launch) printPlan() error {
 	l.Spec.Scope.InService = true
-	placement, err := runner.Check(l.Spec)
+	checked := l.Spec
+	if l.verb == openVerb {
+		checked.Args = []string{"true"} // Check is for runs with a command.
+	}
+	placement, err := runner.Check(checked)
 	if err != nil {
 		if fault.Explain(err).Field == string(fault.ReportFile) {
 			l.Spec.ReportFile = "" // The refusal cannot be written there either.

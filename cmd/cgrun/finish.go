@@ -9,6 +9,7 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/cgrun/cgrun/internal/config/units"
 	"github.com/cgrun/cgrun/internal/fault"
 	"github.com/cgrun/cgrun/internal/jsonout"
 	"github.com/cgrun/cgrun/internal/text"
@@ -43,6 +44,10 @@ func (l *launch) finish(result *runner.Result) error {
 	}
 	if l.Spec.Strict && !l.Quiet && result.Error == nil && result.Stdout == nil {
 		lines = append(lines, "output withheld: --strict-output needs exit 0, no overflow and a clean verdict")
+	}
+	if result.Cleanup != nil {
+		// "cgrun update" may have changed it.
+		l.Spec.Timeout = units.Seconds(*cmp.Or(result.Limits.TimeoutSeconds, new(float64)))
 	}
 	deadline := l.lastMoment(result)
 	if err := l.deliver(&result.Report, deadline, l.outerDeadline(result)); err != nil {

@@ -5,13 +5,32 @@ import (
 
 	"github.com/cgrun/cgrun/internal/jobctl"
 	"github.com/cgrun/cgrun/internal/service"
+	"github.com/cgrun/cgrun/pkg/runner"
 )
 
-// foreground runs the command and stands in for it: signals go on to it, and
-// its end becomes cgrun's.
+// foreground starts the run and waits for it.
 func (l *launch) foreground() error {
+	// A service's sockets are meant for the command, even in a sandbox.
+	for fd, file := range l.inherited {
+		if service.IsListenFD(fd) {
+			l.Spec.Files[fd] = file
+		}
+	}
+	return l.standIn(func() (*runner.Process, error) { return l.startRun(l.Spec) })
+}
+
+func (l *launch) startRun(spec runner.Spec) (*runner.Process, error) {
+	if l.verb == openVerb {
+		return l.job.Open(spec)
+	}
+	return l.job.Start(spec)
+}
+
+// standIn has start begin a run or a step as l.job, and stands in for its command: signals
+// go on to it, and its end becomes cgrun's.
+func (l *launch) standIn(start func() (*runner.Process, error)) error {
 	ctx := context.Background()
-	if l.printsAfterwards() {
+	if l.printsAfterwards() && l.verb != execVerb {
 		ctx = l.printing.Attach(ctx)
 	}
 	job, err := jobctl.Catch(ctx)
@@ -19,13 +38,7 @@ func (l *launch) foreground() error {
 		return l.refuse(err)
 	}
 	l.job = job
-	// A service's sockets are meant for the command, even in a sandbox.
-	for fd, file := range l.inherited {
-		if service.IsListenFD(fd) {
-			l.Spec.Files[fd] = file
-		}
-	}
-	if _, err := job.Start(l.Spec); err == nil {
+	if _, err := start(); err == nil {
 		// A pipe's other end sees end of file when the command closes its copy.
 		for _, f := range l.inherited {
 			_ = f.Close()

@@ -60,11 +60,22 @@ func runHelp(cmd *cobra.Command) string {
 			}
 		}
 	}
-	for _, t := range config.Topics() {
-		fmt.Fprintf(&b, "\n%s:\n", t.Title)
+	return b.String() + topicsHelp(config.Topics())
+}
+
+// verbHelp is the help of a verb whose flags are options of package config.
+func verbHelp(cmd *cobra.Command, topics []config.Topic) string {
+	return fmt.Sprintf("Usage: %s\n\n%s\n\nExamples:\n%s\n%s", cmd.UseLine(), cmd.Long, cmd.Example, topicsHelp(topics))
+}
+
+func topicsHelp(topics []config.Topic) string {
+	var b strings.Builder
+	for _, t := range topics {
+		title := "\n" + t.Title + ":\n"
 		for _, o := range t.Options {
 			if o.Help != "" {
-				b.WriteString(helpEntry(o))
+				b.WriteString(title + helpEntry(o))
+				title = ""
 			}
 		}
 	}

@@ -94,6 +94,11 @@ func describeRun(d *inventory.Details) []string {
 		ports = append(ports, fmt.Sprintf("%s %s (pid %d)", p.Protocol, p.Address, p.PID))
 	}
 	s.add("Listening", ports...)
+	var steps []string
+	for _, step := range d.Steps {
+		steps = append(steps, fmt.Sprintf("%s (%s) %s", step.ID, step.State, commandOf(step)))
+	}
+	s.add("Steps", steps...)
 	s.add("Processes", describeTree(d)...)
 	return s
 }

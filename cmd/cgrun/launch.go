@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"os"
+	"slices"
 	"strconv"
 	"syscall"
 
@@ -18,11 +19,25 @@ import (
 	"github.com/cgrun/cgrun/pkg/runner"
 )
 
-// launch is one use of "cgrun run".
+// A verb is a subcommand that starts something.
+type verb int
+
+const (
+	runVerb verb = iota
+	openVerb
+	execVerb
+)
+
+// launch is one use of "cgrun run", "cgrun open" or "cgrun exec".
 type launch struct {
+	verb verb
+	// implied are the settings that the verb stands for.
+	implied []config.Setting
 	// given and command are the flags and the other words of the command line.
 	given   []config.Setting
 	command []string
+	// target is the run that "exec" names, if it names one.
+	target *string
 	// Run is what they come to, together with the configuration files.
 	config.Run
 
@@ -35,6 +50,9 @@ type launch struct {
 }
 
 func (l *launch) run() error {
+	if l.given = slices.Concat(l.implied, l.given); l.verb == execVerb {
+		return l.exec()
+	}
 	if l.detachesAtOnce() {
 		return l.runDetached()
 	}
@@ -72,7 +90,7 @@ func warn(warnings []string) {
 }
 
 func (l *launch) request(caller config.Caller) config.Request {
-	return config.Request{Command: l.command, Settings: l.given, Store: profile.DefaultStore(), Caller: caller}
+	return config.Request{Command: l.command, Open: l.verb == openVerb, Settings: l.given, Store: profile.DefaultStore(), Caller: caller}
 }
 
 // refuse reports an error that was found before the launch.
@@ -89,7 +107,11 @@ func (l *launch) refuseFlags(err error) error {
 // refuseUnbuilt reports an error that was found before the settings were read.
 // It reads them now, since they say where the refusal goes.
 func (l *launch) refuseUnbuilt(err error) error {
-	l.Run = config.BuildRefused(l.request(config.Caller{Stdin: os.Stdin, Stdout: os.Stdout}))
+	build := config.BuildRefused
+	if l.verb == execVerb {
+		build = config.BuildRefusedStep
+	}
+	l.Run = build(l.request(config.Caller{Stdin: os.Stdin, Stdout: os.Stdout}))
 	return l.refuse(err)
 }
 

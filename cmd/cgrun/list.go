@@ -207,5 +207,8 @@ func commandOf(r inventory.Run) string {
 	if r.Foreign || r.State == inventory.Failed {
 		return text.Line(strings.Join(r.Command, " "))
 	}
+	if len(r.Command) == 0 && r.Outcome != report.Refused && !r.StartedAt.IsZero() {
+		return "(steps)"
+	}
 	return text.Command(r.Command)
 }

@@ -50,20 +50,27 @@ the exact bytes.`,
 // printLog returns context.Canceled if the reader of stdout leaves while there is
 // nothing to print. Otherwise the next write finds that out, by SIGPIPE.
 func printLog(ctx context.Context, r inventory.Run, follow bool) error {
-	ctx, cancel := context.WithCancel(ctx)
-	defer cancel()
 	if follow {
-		go func() {
-			if awaitHangUp(unix.Stdout) == nil {
-				cancel()
-			}
-		}()
+		var cancel context.CancelFunc
+		ctx, cancel = whileStdoutIsRead(ctx)
+		defer cancel()
 	}
 	if !term.IsTerminal(unix.Stdout) {
 		return r.Log(ctx, os.Stdout, follow)
 	}
 	safe := &escaper{to: os.Stdout}
 	return cmp.Or(r.Log(ctx, safe, follow), safe.Close())
+}
+
+// whileStdoutIsRead returns a context that ends when the reader of stdout leaves.
+func whileStdoutIsRead(ctx context.Context) (context.Context, context.CancelFunc) {
+	ctx, cancel := context.WithCancel(ctx)
+	go func() {
+		if awaitHangUp(unix.Stdout) == nil {
+			cancel()
+		}
+	}()
+	return ctx, cancel
 }
 
 // awaitHangUp returns when the other end of a pipe, a socket or a terminal is

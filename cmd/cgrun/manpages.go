@@ -43,6 +43,9 @@ func addManual(cmd *cobra.Command) {
 		cmd.Long = runManual() + "\n### In place of a command\n" + flagManual(cmd.Flags())
 	case cmd.Name() == "run":
 		cmd.Long = runManual()
+	case cmd.Name() == "open":
+	case cmd.Name() == "exec":
+		cmd.Long += "\n\n# FLAGS\n" + topicsManual(config.StepTopics())
 	case cmd.Flags().HasFlags():
 		cmd.Long = cmp.Or(cmd.Long, cmd.Short+".") + "\n\n# FLAGS\n" + flagManual(cmd.Flags())
 	}
@@ -57,11 +60,17 @@ func runManual() string {
 	var b strings.Builder
 	prose, statuses, _ := strings.Cut(runDescription, "Exit status:\n")
 	fmt.Fprintf(&b, "%s# EXIT STATUS\n\n```\n%s\n```\n\n# FLAGS\n", prose, statuses)
-	for _, t := range config.Topics() {
-		fmt.Fprintf(&b, "\n### %s\n", t.Title)
+	return b.String() + topicsManual(config.Topics())
+}
+
+func topicsManual(topics []config.Topic) string {
+	var b strings.Builder
+	for _, t := range topics {
+		title := "\n### " + t.Title + "\n"
 		for _, o := range t.Options {
 			if o.Help != "" {
-				b.WriteString(manualEntry(o))
+				b.WriteString(title + manualEntry(o))
+				title = ""
 			}
 		}
 	}
@@ -71,6 +80,9 @@ func runManual() string {
 func flagManual(flags *pflag.FlagSet) string {
 	var b strings.Builder
 	flags.VisitAll(func(flag *pflag.Flag) {
+		if flag.Hidden {
+			return
+		}
 		o := config.Option{Name: flag.Name, Short: flag.Shorthand}
 		if o.Arg, o.Help = pflag.UnquoteUsage(flag); o.Arg != "" && flag.DefValue != "[]" {
 			o.Default = flag.DefValue

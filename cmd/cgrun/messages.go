@@ -22,6 +22,8 @@ func notices(r *report.Report) []string {
 		killed := "killed " + processes(r.Cleanup.Killed, r.Cleanup.KilledTotal, "leftover ", 3)
 		if why != "" {
 			why += "; " + killed
+		} else if r.Step != 0 {
+			why = killed + "; --wait-all waits for leftovers, and with --keep-leftovers they stay in the step"
 		} else {
 			why = killed + "; --wait-all waits for leftovers, and with --detach they stay in the background"
 		}
@@ -58,7 +60,10 @@ func whyEnded(r *report.Report) string {
 	case report.Timeout:
 		why = "timed out" + figure(" after ", r.Limits.TimeoutSeconds, exactSeconds) + " (--timeout)"
 	case report.IdleTimeout:
-		why = "no output" + figure(" for ", r.Limits.IdleTimeoutSeconds, exactSeconds) + " (--idle-timeout)"
+		if why = "no output"; len(r.Command) == 0 {
+			why = "no step"
+		}
+		why += figure(" for ", r.Limits.IdleTimeoutSeconds, exactSeconds) + " (--idle-timeout)"
 	case report.CPULimit:
 		why = "reached the CPU time limit" + figure(" of ", r.Limits.CPUTimeSeconds, exactSeconds) + " (--cpu-time)"
 	case report.OutputLimit:
@@ -119,6 +124,9 @@ func reasonsNotClean(c *report.Cleanup) []string {
 			all = append(all, layer.String())
 		}
 	}
+	if c.UncleanSteps > 0 {
+		all = append(all, fmt.Sprintf("%d of its steps did not end clean", c.UncleanSteps))
+	}
 	if c.CaptureAbandoned {
 		all = append(all, "something still holds the output pipe")
 	}
@@ -152,6 +160,9 @@ func layers(c *report.Cleanup) []namedLayer {
 // summary is what --verbose prints.
 func summary(r *report.Report) []string {
 	outcome := fmt.Sprintf("run %s: %s", r.ID, r.Outcome)
+	if r.Step != 0 {
+		outcome = fmt.Sprintf("step %s: %s", r.ID, r.Outcome)
+	}
 	if end := ending(r.Status); end != "" {
 		outcome += "; the command " + end
 	}
@@ -161,6 +172,9 @@ func summary(r *report.Report) []string {
 		figure(", memory peak ", u.MemoryPeakBytes, units.RoughSize)
 	if used != "" {
 		lines = append(lines, "used: "+used[len(", "):])
+	}
+	if steps := r.Steps; steps != nil {
+		lines = append(lines, fmt.Sprintf("steps: %d, of which %d failed", steps.Total, steps.Failed))
 	}
 	if c := r.Cleanup; c != nil {
 		killed := "nothing"

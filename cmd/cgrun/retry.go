@@ -63,8 +63,8 @@ func (l *launch) retryLine(missing *hostcheck.Error) string {
 		commands = append(commands, mending...)
 	}
 	start, args := invocation(), os.Args[1:]
-	if len(args) > 0 && args[0] == "run" {
-		start, args = append(start, "run"), args[1:]
+	if len(args) > 0 && (args[0] == "run" || args[0] == "open") {
+		start, args = append(start, args[0]), args[1:]
 	}
 	retry := text.Command(slices.Concat(start, waiver, args))
 	// stderr is often logged, so a variable's value is not repeated there. Nor is an

@@ -41,10 +41,17 @@ func execute(args []string) int {
 // dispatch starts a well-formed run without building the command tree, which
 // every launch would pay for. Help and bad flags are the tree's.
 func dispatch(args []string) error {
-	if args[0] == "run" {
-		if l := new(launch); l.parse(args[1:]) {
-			return l.run()
-		}
+	var l *launch
+	switch args[0] {
+	case "run":
+		l = new(launch)
+	case "open":
+		l = newOpenLaunch()
+	case "exec":
+		l = &launch{verb: execVerb}
+	}
+	if l != nil && l.parse(args[1:]) {
+		return l.run()
 	}
 	processors.UseAll()
 	root := newRoot(args)
@@ -88,15 +95,21 @@ func newRoot(args []string) *cobra.Command {
 	root.Flags().SetInterspersed(false)
 	root.Flags().Bool("version", false, "print cgrun's version")
 	run := newRunCommand(args)
-	root.AddCommand(run, newProfileCommand())
+	open, exec := newOpenCommand(args), newExecCommand(args)
+	root.AddCommand(run, open, exec, newEventsCommand(), newUpdateCommand(), newProfileCommand())
 	root.AddCommand(operationCommands()...)
 	addCompletionCommand(root)
 
 	plainHelp := root.HelpFunc()
 	root.SetHelpFunc(func(cmd *cobra.Command, args []string) {
-		if cmd == root || cmd == run {
+		switch cmd {
+		case root, run:
 			_, _ = os.Stdout.WriteString(runHelp(cmd))
-		} else {
+		case open:
+			_, _ = os.Stdout.WriteString(verbHelp(cmd, nil))
+		case exec:
+			_, _ = os.Stdout.WriteString(verbHelp(cmd, config.StepTopics()))
+		default:
 			plainHelp(cmd, args)
 		}
 	})

@@ -14,26 +14,24 @@ import (
 	"github.com/cgrun/cgrun/internal/config"
 )
 
-// newRunCommand makes "run". The whole command line is needed only to read on
-// past a bad flag.
+// newRunCommand makes "run".
 func newRunCommand(commandLine []string) *cobra.Command {
-	l := new(launch)
-	cmd := &cobra.Command{
-		Use:                   "run [flags] [--] COMMAND [ARG...]",
-		Short:                 "Run a command, and prove that it left nothing behind",
-		Long:                  runDescription,
-		Example:               runExamples,
-		DisableFlagsInUseLine: true,
-		RunE: func(_ *cobra.Command, args []string) error {
-			processors.UseOne()
-			l.command = args
-			return l.run()
-		},
-	}
+	return new(launch).newCommand(commandLine, &cobra.Command{
+		Use:     "run [flags] [--] COMMAND [ARG...]",
+		Short:   "Run a command, and prove that it left nothing behind",
+		Long:    runDescription,
+		Example: runExamples,
+	})
+}
+
+// newCommand completes cmd with the flags of l's verb. The whole command line is needed to
+// read on past a bad flag, or past the name of a run.
+func (l *launch) newCommand(commandLine []string, cmd *cobra.Command) *cobra.Command {
+	cmd.DisableFlagsInUseLine = true
 	flags := cmd.Flags()
 	flags.SetInterspersed(false)
-	for _, o := range config.Options() {
-		l.declare(flags, o)
+	for _, o := range l.options() {
+		declare(flags, o, &l.given)
 		if complete := completeOption(o); complete != nil {
 			// It fails only for a flag that is missing or registered twice.
 			_ = cmd.RegisterFlagCompletionFunc(o.Name, complete)
@@ -42,22 +40,50 @@ func newRunCommand(commandLine []string) *cobra.Command {
 	cmd.SetFlagErrorFunc(func(_ *cobra.Command, err error) error {
 		return l.refuseFlags(cmp.Or(l.readPastBadFlags(flags, commandLine[1:]), err))
 	})
+	cmd.RunE = func(*cobra.Command, []string) error {
+		if err := l.readRest(flags); err != nil {
+			return cmd.FlagErrorFunc()(cmd, err)
+		}
+		if help, _ := flags.GetBool("help"); help {
+			return pflag.ErrHelp
+		}
+		processors.UseOne()
+		return l.run()
+	}
 	return cmd
 }
 
-// parse reads the arguments of "run", and reports whether they are well formed.
+func (l *launch) options() []*config.Option {
+	if l.verb == execVerb {
+		return config.StepOptions()
+	}
+	return config.Options()
+}
+
+// parse reads the arguments of l's verb, and reports whether they are well formed.
 func (l *launch) parse(args []string) bool {
 	flags := pflag.NewFlagSet("run", pflag.ContinueOnError)
 	flags.Usage = func() {}
 	flags.SetInterspersed(false)
-	for _, o := range config.Options() {
+	for _, o := range l.options() {
 		if slices.ContainsFunc(args, func(arg string) bool { return mayBeIn(o, arg) }) {
-			l.declare(flags, o)
+			declare(flags, o, &l.given)
 		}
 	}
-	err := flags.Parse(args)
+	return flags.Parse(args) == nil && l.readRest(flags) == nil
+}
+
+// readRest reads what follows the first flags. For "exec" that is the run's name, unless
+// "--" has come already, and then more flags.
+func (l *launch) readRest(flags *pflag.FlagSet) (err error) {
+	if rest := flags.Args(); l.verb == execVerb && flags.ArgsLenAtDash() < 0 && len(rest) > 0 {
+		if l.target, l.command = &rest[0], nil; len(rest) == 1 {
+			return nil
+		}
+		err = flags.Parse(rest[1:])
+	}
 	l.command = flags.Args()
-	return err == nil
+	return err
 }
 
 // mayBeIn is true of every argument that gives the option, and of few others.
@@ -68,8 +94,9 @@ func mayBeIn(o *config.Option, arg string) bool {
 	return o.Short != "" && strings.HasPrefix(arg, "-") && strings.Contains(arg, o.Short)
 }
 
-func (l *launch) declare(flags *pflag.FlagSet, o *config.Option) {
-	flag := flags.VarPF(recorder{o, &l.given}, o.Name, o.Short, o.Help)
+// declare makes a flag that adds each of its values to given.
+func declare(flags *pflag.FlagSet, o *config.Option, given *[]config.Setting) {
+	flag := flags.VarPF(recorder{o, given}, o.Name, o.Short, o.Help)
 	flag.Hidden = o.Help == ""
 	if o.Arg == "" {
 		flag.NoOptDefVal = "true"
@@ -112,7 +139,14 @@ func (l *launch) readPastBadFlags(flags *pflag.FlagSet, args []string) error {
 			afterDashes = len(args) - i
 		}
 	}
-	for len(args) > 0 && args[0] != "--" && args[0] != "-" && strings.HasPrefix(args[0], "-") {
+	for nameMayCome := l.verb == execVerb; len(args) > 0 && args[0] != "--"; {
+		if args[0] == "-" || !strings.HasPrefix(args[0], "-") {
+			if !nameMayCome {
+				break
+			}
+			nameMayCome, args = false, args[1:]
+			continue
+		}
 		before := l.given
 		used, err := 1, flags.Parse(args[:1])
 		if _, needsValue := errors.AsType[*pflag.ValueRequiredError](err); needsValue && len(args) > 1 {

@@ -53,7 +53,7 @@ func allFlags(l *launch) *pflag.FlagSet {
 	all.Usage = func() {}
 	all.SetInterspersed(false)
 	for _, o := range config.Options() {
-		l.declare(all, o)
+		declare(all, o, &l.given)
 	}
 	return all
 }

@@ -39,6 +39,8 @@ type Request struct {
 	Command []string
 	// DefaultCommand is used if neither Command nor a setting supplies one.
 	DefaultCommand []string
+	// Open asks for a run that has no command, and is there for its steps.
+	Open bool
 	// Settings apply in order, on top of the files. The key "profile" loads one.
 	Settings []Setting
 	// Store is where the configuration files and the named profiles are.
@@ -73,6 +75,8 @@ type Setting struct {
 // the runner carries out itself.
 type Run struct {
 	Spec runner.Spec
+	// Step is set by BuildStep, and is what to start. Spec then has the same settings.
+	Step *runner.Step
 
 	JSON, Quiet, Verbose bool
 	Detach, DryRun       bool
@@ -101,11 +105,12 @@ func Build(request Request) (Run, error) {
 
 // BuildRefused is Build for a request that the caller has already decided to
 // refuse. It finds out only how and where to report that.
-func BuildRefused(request Request) Run {
-	d := newDraft(request)
+func BuildRefused(request Request) Run { return newDraft(request).refused() }
+
+func (d *draft) refused() Run {
 	// The caller's own reason comes before any of these errors.
 	files, _ := d.readFiles()
-	_ = d.applySettings(files, request.Caller.onTerminal())
+	_ = d.applySettings(files, d.request.Caller.onTerminal())
 	return d.Run
 }
 
@@ -127,14 +132,22 @@ type draft struct {
 	backend     string
 	shell       bool
 	history     bool
+
+	// stepOf is nil, except for a step, where it is the id of the run.
+	stepOf        *string
+	keepLeftovers bool
 }
 
 func newDraft(request Request) *draft {
 	d := &draft{request: request, history: true}
-	d.options = newTable(d.topics())
-	d.Spec.Args = request.Command
-	d.Spec.FieldNames = d.options.fieldNames()
+	d.begin(d.topics())
 	return d
+}
+
+func (d *draft) begin(topics []Topic) {
+	d.options = newTable(topics)
+	d.Spec.Args = d.request.Command
+	d.Spec.FieldNames = d.options.fieldNames()
 }
 
 // rename turns the fields of the Spec that a library's error mentions into flags.

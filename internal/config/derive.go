@@ -26,7 +26,9 @@ func (d *draft) applySettings(files []Setting, onTerminal bool) error {
 	if d.history && !d.DryRun {
 		d.Spec.History = report.DefaultHistory()
 	}
-	d.Spec.Sandbox = d.sandbox.chosen()
+	if d.stepOf == nil {
+		d.Spec.Sandbox = d.sandbox.chosen()
+	}
 	if err != nil {
 		return err
 	}
@@ -92,6 +94,9 @@ func (d *draft) fitCircumstances() error {
 
 func (d *draft) chooseCommand() error {
 	switch given := len(d.Spec.Args) > 0; {
+	case d.request.Open && (given || d.shell):
+		return fault.New(report.CodeInvalid, fault.Command, "a run that is opened for steps has no command of its own", `start commands with "cgrun exec"`)
+	case d.request.Open:
 	case d.shell && given:
 		return fault.Invalid(fault.Command, "-S/--shell takes no command, but got %q", d.Spec.Args[0])
 	case d.shell:
@@ -99,6 +104,8 @@ func (d *draft) chooseCommand() error {
 	case given, d.sandbox.hasCommand():
 	case len(d.request.DefaultCommand) > 0:
 		d.Spec.Args = d.request.DefaultCommand
+	case d.stepOf != nil:
+		return fault.New(report.CodeInvalid, fault.Command, "no command", `try "cgrun exec RUN -- COMMAND"`)
 	default:
 		return fault.New(report.CodeInvalid, fault.Command, "no command", `try "cgrun -- COMMAND", or see "cgrun --help"`)
 	}
@@ -146,9 +153,9 @@ func (d *draft) connectStreams() error {
 // sandbox, only those that were asked for.
 func (d *draft) passFiles() error {
 	files := d.request.Caller.Files
-	if d.Spec.Sandbox == nil {
+	if sandboxed, err := d.sandboxed(); !sandboxed || err != nil {
 		d.Spec.Files = files
-		return nil
+		return err
 	}
 	d.Spec.Files = map[int]*os.File{}
 	for _, fd := range d.sandbox.keep {

@@ -41,7 +41,10 @@ func isForTerminal(s Setting) bool { return s.terminal }
 // It goes on after an error, and returns the first.
 func (d *draft) readFiles() (settings []Setting, first error) {
 	store := d.request.Store
-	files, first := store.Defaults()
+	var files []profile.Profile
+	if d.stepOf == nil {
+		files, first = store.Defaults()
+	}
 	for _, s := range d.request.Settings {
 		if s.Key == profileKey {
 			more, err := store.Load(s.Value)

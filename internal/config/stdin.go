@@ -19,6 +19,13 @@ func (d *draft) openStdin() error {
 		return err
 	case info.IsDir():
 		return fmt.Errorf("%s is a directory", d.Stdin)
+	case d.stepOf != nil && d.Detach:
+		// No process stays to feed a detached step, so it gets the file itself.
+		f, err := d.openForStep(d.Stdin, unix.O_NOCTTY)
+		if err == nil {
+			d.Spec.Stdin = f
+		}
+		return err
 	case info.Mode().Type() == fs.ModeNamedPipe:
 		// The wait for a writer is left to the first read, which the run's deadlines cover.
 		f, err := d.openForReading(d.Stdin, unix.O_NONBLOCK)
@@ -39,6 +46,9 @@ func (d *draft) openStdin() error {
 // openForReading opens a file for the command. For a sandbox it follows no link
 // that an earlier command in that sandbox could have left.
 func (d *draft) openForReading(path string, flags int) (*os.File, error) {
+	if d.stepOf != nil {
+		return d.openForStep(path, flags)
+	}
 	if policy := d.Spec.Sandbox; policy != nil {
 		return sandbox.OpenFile(sandbox.Policy(*policy), d.Spec.Dir, path, os.O_RDONLY|flags, 0)
 	}

@@ -31,6 +31,11 @@ func (s *Server) answer(conn *serverConn, client peer, request *Request) (err er
 		return s.sendEvents(gone, conn, request.Events.Follow)
 	case request.Stop != nil:
 		s.run.Stop()
+		return s.sendEvents(gone, conn, true)
+	case request.Describe:
+		reply.Description = s.run.Description
+	case request.Update != nil:
+		reply.Updated, err = s.run.Update(*request.Update)
 	case request.Inspect:
 		for _, st := range s.run.Steps.Live() {
 			reply.Live = append(reply.Live, st.Progress())

@@ -8,6 +8,7 @@ import (
 	"io/fs"
 	"os"
 	"strconv"
+	"sync/atomic"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -22,38 +23,62 @@ import (
 // answerTime bounds the wait for an answer that the controller can give at once.
 const answerTime = 10 * time.Second
 
-// Client reaches one run's server. It holds nothing between requests, and is safe for
+// Client reaches one run's server. It holds no connection between requests, and is safe for
 // concurrent use.
 type Client struct {
-	dial      func() (socket int, err error)
-	inProcess bool
+	dial                 func() (socket int, err error)
+	inProcess, inSandbox bool
+	description          atomic.Pointer[Description]
 }
 
 // Find returns a client for the live run with that id: the caller's own, or for root the
 // one run of any user's that has it. If the run has no socket, the error has CodeNotFound.
 func Find(id string) (*Client, error) {
+	client, err := FindOf(os.Geteuid(), id)
+	if err == nil || os.Geteuid() != 0 {
+		return client, err
+	}
+	for uid := range layout.RuntimeDirs() {
+		if another, _ := FindOf(uid, id); another != nil && client != nil {
+			return nil, fault.Invalid(fault.ID, "several users have a run with the id %s", id)
+		} else if another != nil {
+			client = another
+		}
+	}
+	if client == nil {
+		return nil, err
+	}
+	return client, nil
+}
+
+// FindOf is Find among the runs of one user.
+func FindOf(uid int, id string) (*Client, error) {
 	if err := runid.Check(id); err != nil {
 		return nil, fault.Tag(report.CodeInvalid, fault.ID, err)
 	}
-	found := map[int]*Client{}
-	for uid, dirs := range layout.RuntimeDirs() {
-		for _, dir := range dirs {
-			path := layout.ControlSocket(dir, id)
-			if info, err := os.Lstat(path); err == nil && info.Mode().Type() == fs.ModeSocket {
-				found[uid] = &Client{dial: func() (int, error) { return connect(path, &uid) }}
-			}
+	for dir := range layout.RuntimeDirsOf(uid) {
+		path := layout.ControlSocket(dir, id)
+		if info, err := os.Lstat(path); err == nil && info.Mode().Type() == fs.ModeSocket {
+			return &Client{dial: func() (int, error) { return connect(path, &uid) }}, nil
 		}
-	}
-	if own := found[os.Geteuid()]; own != nil {
-		return own, nil
-	}
-	for _, only := range found {
-		if len(found) == 1 {
-			return only, nil
-		}
-		return nil, fault.Invalid(fault.ID, "%d users have a run with the id %s", len(found), id)
 	}
 	return nil, fault.New(report.CodeNotFound, fault.ID, "no live run that takes steps has the id "+id, "")
+}
+
+// Reaches reports whether id is that of a run of the caller's own, which Connect can find.
+func Reaches(id string) bool {
+	_, err := FindOf(os.Geteuid(), id)
+	return err == nil || InSandboxOf(id)
+}
+
+// InSandboxOf reports whether the caller is in the sandbox of that run, and may start steps.
+func InSandboxOf(id string) bool {
+	if id == "" || id != os.Getenv("CGRUN_ID") {
+		return false
+	}
+	_, outside := FindOf(os.Geteuid(), id)
+	_, err := os.Lstat(SandboxSocket)
+	return outside != nil && err == nil
 }
 
 // Connect is Find, except that an empty id means the run that the caller is part of. In a
@@ -71,7 +96,7 @@ func Connect(id string) (client *Client, within int, err error) {
 	}
 	// The variable may have been dropped, and a sandbox has no use for it.
 	if _, statErr := os.Lstat(SandboxSocket); statErr == nil {
-		return &Client{dial: func() (int, error) { return connect(SandboxSocket, nil) }}, within, nil
+		return &Client{dial: func() (int, error) { return connect(SandboxSocket, nil) }, inSandbox: true}, within, nil
 	}
 	if own == "" {
 		return nil, 0, fault.New(report.CodeNotFound, fault.ID, "no run is named, and this process is not part of one", "")
@@ -156,7 +181,7 @@ func Receive(conn *Conn) (Reply, error) {
 
 // Call makes a request that has one reply. Only ctx bounds one that waits for a step to end.
 func (c *Client) Call(ctx context.Context, request Request) (reply Reply, err error) {
-	waits := request.Wait || request.Stop != nil && request.Step != 0
+	waits := request.Wait || request.Stop != nil
 	err = c.exchange(ctx, request, waits, func(r Reply) bool {
 		reply = r
 		return false
@@ -167,7 +192,22 @@ func (c *Client) Call(ctx context.Context, request Request) (reply Reply, err er
 // Events calls visit with each of the run's events so far, and with follow each later one
 // until the run ends. It stops early if visit returns false.
 func (c *Client) Events(ctx context.Context, follow bool, visit func(report.Event) bool) error {
-	return c.exchange(ctx, Request{Events: &Events{Follow: follow}}, follow, func(reply Reply) bool {
+	return c.visitEvents(ctx, Request{Events: &Events{Follow: follow}}, follow, visit)
+}
+
+// Stop ends the run, and returns its verdict. That is empty if the run gave none.
+func (c *Client) Stop(ctx context.Context) (verdict report.Verdict, err error) {
+	err = c.visitEvents(ctx, Request{Stop: &Stop{}}, true, func(event report.Event) bool {
+		if event.Kind == report.RunEnded {
+			verdict = event.Verdict
+		}
+		return true
+	})
+	return verdict, err
+}
+
+func (c *Client) visitEvents(ctx context.Context, request Request, follow bool, visit func(report.Event) bool) error {
+	return c.exchange(ctx, request, follow, func(reply Reply) bool {
 		for _, event := range reply.Events {
 			if !visit(event) {
 				return false

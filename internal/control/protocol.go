@@ -26,6 +26,7 @@ import (
 	"github.com/cgrun/cgrun/internal/linux/fdpass"
 	"github.com/cgrun/cgrun/internal/run/step"
 	"github.com/cgrun/cgrun/pkg/report"
+	"github.com/cgrun/cgrun/pkg/scope"
 )
 
 // Version is that of these messages. Fields may be added without changing it, since a
@@ -46,7 +47,7 @@ type Request struct {
 
 	Start      *step.Spec       `json:",omitempty"`
 	Conclusion *step.Conclusion `json:",omitempty"`
-	// Stop is answered with a step's report. For the run, it is answered at once.
+	// Stop is answered with a step's report. For the run, it is answered as Events with Follow is.
 	Stop   *Stop   `json:",omitempty"`
 	Signal *Signal `json:",omitempty"`
 	Freeze *bool   `json:",omitempty"`
@@ -56,6 +57,15 @@ type Request struct {
 	// progress of every live step.
 	Inspect bool    `json:",omitempty"`
 	Events  *Events `json:",omitempty"`
+	// Describe and Update are about the run.
+	Describe bool    `json:",omitempty"`
+	Update   *Update `json:",omitempty"`
+}
+
+// Update asks for changes to the run's limits.
+type Update struct {
+	Limits  scope.Limits
+	Timeout *time.Duration `json:",omitempty"`
 }
 
 // Stop asks for a teardown.
@@ -83,4 +93,7 @@ type Reply struct {
 	Report   *report.Report  `json:",omitempty"`
 	Live     []step.Progress `json:",omitempty"`
 	Events   []report.Event  `json:",omitempty"`
+	Updated  *report.Update  `json:",omitempty"`
+
+	Description Description `json:",omitzero"`
 }

@@ -36,10 +36,14 @@ type serverConn = fdpass.Conn[Reply, Request]
 type Run struct {
 	Steps  *step.Table
 	Events *events.Log
+
+	Description Description
 	// Payload is the path of the run's payload cgroup, or empty if it has none.
 	Payload string
 	// Stop begins the run's teardown.
 	Stop func()
+	// Update changes the run's limits.
+	Update func(Update) (*report.Update, error)
 	// Used is called before each request is carried out.
 	Used func()
 }

@@ -24,7 +24,7 @@ func (r Run) open() (*scope.Cgroup, error) {
 	case r.State == starting:
 		return nil, fmt.Errorf("%s is still starting; try again", r.ID)
 	case r.dir == "" && r.State == Running:
-		return nil, fmt.Errorf("%s has no cgroup to act on; to stop it, send TERM to the process that started it", r.ID)
+		return nil, fmt.Errorf(`%s has no cgroup to act on; "cgrun stop %[1]s" ends it`, r.ID)
 	case r.markerDir != "" && r.launched() && r.Backend == "":
 		return nil, fmt.Errorf("%s has no cgroup to act on, and left no record, so its command may still run", r.ID)
 	case r.gone():

@@ -34,7 +34,7 @@ type OwnProcess struct {
 // Clean reports whether the scope is empty, none of cgrun's own processes is left,
 // and the run's own verdict, if it has one, is clean.
 func (e *Evidence) Clean() bool {
-	return e.Cgroup.State == report.Empty && len(e.OwnProcesses) == 0 &&
+	return (e.Cgroup.State == report.Empty || e.Cgroup.State == report.Waived) && len(e.OwnProcesses) == 0 &&
 		(e.Report == nil || e.Report.Cleanup == nil || e.Report.Cleanup.Verdict == report.Clean)
 }
 

@@ -2,12 +2,15 @@ package inventory
 
 import (
 	"context"
+	"errors"
 	"os"
+	"path"
 	"slices"
 	"strings"
 	"sync"
 	"time"
 
+	"github.com/cgrun/cgrun/internal/control"
 	"github.com/cgrun/cgrun/internal/state/live"
 	"github.com/cgrun/cgrun/internal/state/runid"
 )
@@ -32,7 +35,8 @@ func (inv Inventory) FindAll(names []string) ([]Run, []error) {
 		for i, name := range names {
 			// A name keeps the run that it meant when it was first looked up.
 			if runs[i].State == starting || runs[i].State == "" && failures[i] == nil {
-				if failures[i] = err; err == nil {
+				// A sandbox may be unable to search the cgroups, and needs none for its own steps.
+				if failures[i] = err; err == nil || control.InSandboxOf(path.Dir(name)) {
 					runs[i], failures[i] = f.find(name)
 				}
 			}
@@ -66,7 +70,15 @@ func (inv Inventory) newFinder() (*finder, error) {
 	return f, err
 }
 
+// find takes RUN/N for a step, unless a live run has that very name.
 func (f *finder) find(name string) (Run, error) {
+	if r, isStep, err := findStep(name, f.findRun); isStep && len(f.exact(name, f.present)) == 0 && !errors.Is(err, ErrNoMatch) {
+		return r, err
+	}
+	return f.findRun(name)
+}
+
+func (f *finder) findRun(name string) (Run, error) {
 	// Most names mean a run of the caller's that no other record could outrank.
 	var recorded []Run
 	if f.History != nil && runid.Check(name) == nil {

@@ -23,6 +23,8 @@ var ErrNoMatch = errors.New("no run matches")
 //  3. a cgroup's path, likewise;
 //  4. the start of exactly one id, unless it is a number.
 //
+// Any of these may be followed by /N, for the run's step with that number.
+//
 // Any user can give a run any id and any unit name. So for root, who sees every
 // user's runs, the first three steps are taken for each user apart.
 type grammar struct {

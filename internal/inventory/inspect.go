@@ -27,6 +27,8 @@ type Details struct {
 	Ports   []Port          `json:"ports,omitempty"`
 	Sandbox *report.Sandbox `json:"sandbox,omitempty"`
 	Scratch string          `json:"scratch,omitempty"`
+	// Steps are those that are alive.
+	Steps []Run `json:"steps,omitempty"`
 	// Report is set, and the rest is not, for a finished run.
 	Report *report.Report `json:"report,omitempty"`
 }
@@ -49,9 +51,13 @@ type Process struct {
 // Inspect reads the run afresh.
 func (r Run) Inspect() (*Details, error) {
 	d := &Details{Run: r}
+	if r.step != nil {
+		return d, r.step.inspect(d)
+	}
 	if r.State == Failed {
 		return d, nil
 	}
+	d.Steps = r.LiveSteps()
 	if r.markerDir != "" || r.dir == "" && r.State == Running {
 		// Without a scope there is nothing to measure.
 		d.Limits, d.Deadline, d.Sandbox, d.Scratch = r.note.Limits, r.note.Deadline, r.note.Sandbox, r.note.Scratch
@@ -78,10 +84,9 @@ func (r Run) Inspect() (*Details, error) {
 			c = payload
 		}
 	}
-	d.Limits, d.Usage, d.Tasks = c.Limits(), c.Usage(), c.CurrentPIDs()
+	d.Limits, d.Usage, d.Tasks = r.note.Limits, c.Usage(), c.CurrentPIDs()
+	d.Limits.SetCeilings(c.Limits())
 	d.Usage.WallSeconds = new(r.Age().Seconds())
-	asked := r.note.Limits
-	d.Limits.TimeoutSeconds, d.Limits.IdleTimeoutSeconds, d.Limits.CPUTimeSeconds = asked.TimeoutSeconds, asked.IdleTimeoutSeconds, asked.CPUTimeSeconds
 	d.Deadline, d.Sandbox, d.Scratch = r.note.Deadline, r.note.Sandbox, r.note.Scratch
 	return d, d.readProcesses(c)
 }
@@ -95,7 +100,7 @@ func (d *Details) readProcesses(c *scope.Cgroup) error {
 			stats[pid] = stat
 		}
 	}
-	d.Tree, d.Ports = d.tree(stats), listeningPorts(pids)
+	d.Tree, d.Ports = d.tree(stats, d.Steps), listeningPorts(pids)
 	// A PID that has left the cgroup meanwhile may have been reused, so what was read
 	// under it may describe another process.
 	pids, again := c.PIDs()
@@ -113,7 +118,7 @@ func (r Run) leaders() []int {
 	return append([]int{r.note.Leader}, r.note.SidecarLeaders...)
 }
 
-func (r Run) tree(stats map[int]proc.Stat) (tree []Process) {
+func (r Run) tree(stats map[int]proc.Stat, steps []Run) (tree []Process) {
 	children := map[int][]int{}
 	for pid, stat := range stats {
 		parent := stat.Parent
@@ -127,7 +132,7 @@ func (r Run) tree(stats map[int]proc.Stat) (tree []Process) {
 			return cmp.Or(cmp.Compare(stats[a].StartTicks, stats[b].StartTicks), cmp.Compare(a, b))
 		})
 	}
-	groups, sessions := r.originalGroups(stats, children)
+	groups, sessions := r.originalGroups(stats, children, steps)
 	var descend func(parent, depth int)
 	descend = func(parent, depth int) {
 		for _, pid := range children[parent] {
@@ -154,11 +159,18 @@ func (r Run) tree(stats map[int]proc.Stat) (tree []Process) {
 }
 
 // originalGroups returns the groups and sessions that the run started with.
-func (r Run) originalGroups(stats map[int]proc.Stat, children map[int][]int) (groups, sessions []int) {
+func (r Run) originalGroups(stats map[int]proc.Stat, children map[int][]int, steps []Run) (groups, sessions []int) {
 	groups, sessions = r.leaders(), r.leaders()
 	if len(groups) == 0 && len(children[0]) > 0 {
 		oldest := stats[children[0][0]]
 		return []int{oldest.PGID}, []int{oldest.SID}
+	}
+	for _, step := range steps {
+		groups, sessions = append(groups, step.note.Leader), append(sessions, step.note.Leader)
+		// Its subreaper is the leader's parent.
+		if subreaper, inside := stats[stats[step.note.Leader].Parent]; inside {
+			groups, sessions = append(groups, subreaper.PGID), append(sessions, subreaper.SID)
+		}
 	}
 	// In a sandbox the leader's parent is the init, which starts in a group of its own.
 	if init, inside := stats[stats[r.note.Leader].Parent]; inside {

@@ -93,6 +93,8 @@ type Run struct {
 	history report.History
 	// markerDir is set for a run that was found by its marker.
 	markerDir string
+	// step is set if this is not a run, but one of a run's steps.
+	step *stepOfRun
 }
 
 // Include adds to what List returns.

@@ -18,6 +18,8 @@ var ErrNoLog = errors.New("no log")
 func (r Run) Log(ctx context.Context, w io.Writer, follow bool) error {
 	log, err := r.openLog()
 	switch missing := errors.Is(err, fs.ErrNotExist); {
+	case missing && r.step != nil:
+		return fmt.Errorf("%s has no log; a run with a history keeps those of its latest detached steps, and of kept leftovers that wrote something", r.ID)
 	case missing && r.Outcome == report.Refused:
 		return fmt.Errorf("%s has no log, because its command never started", r.ID)
 	case missing && r.Detached:

@@ -6,6 +6,7 @@ import (
 	"io/fs"
 	"os"
 	"slices"
+	"strconv"
 
 	"golang.org/x/sys/unix"
 
@@ -154,8 +155,12 @@ func (inv Inventory) logged(id string) (runs []Run) {
 }
 
 func (r Run) openLog() (log *runlog.Reader, err error) {
+	place, id := r.history, r.ID
+	if s := r.step; s != nil {
+		place, id = runlog.OfSteps(&s.run.history, s.run.ID), strconv.Itoa(s.number)
+	}
 	err = asUser(r.UID, func() error {
-		log, err = runlog.Open(r.history, r.ID)
+		log, err = runlog.Open(place, id)
 		return err
 	})
 	return log, err

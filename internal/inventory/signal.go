@@ -38,6 +38,9 @@ func (r Run) withPayload(act func(*scope.Cgroup) error) error {
 func (r Run) Freeze(ctx context.Context) error {
 	ctx, cancel := context.WithTimeout(ctx, killWait)
 	defer cancel()
+	if r.step != nil {
+		return r.step.freeze(ctx, r.ID, true)
+	}
 	return r.withPayload(func(c *scope.Cgroup) error {
 		if err := r.checkOutside(c); err != nil {
 			return err
@@ -48,6 +51,9 @@ func (r Run) Freeze(ctx context.Context) error {
 
 // Thaw undoes every freeze in the run's scope, whoever made it.
 func (r Run) Thaw() error {
+	if r.step != nil {
+		return r.step.freeze(context.Background(), r.ID, false)
+	}
 	c, err := r.open()
 	if err != nil {
 		return err
@@ -66,7 +72,11 @@ func (r Run) Thaw() error {
 // returns once they are gone, and the supervisor then ends the run as it always
 // does. An abandoned run has no supervisor, so Send records and removes it too.
 func (r Run) Send(ctx context.Context, sig syscall.Signal) error {
-	if sig == syscall.SIGKILL && r.State == Abandoned {
+	if r.step != nil {
+		return r.step.send(ctx, r.ID, sig)
+	}
+	// A run without a command would outlive its processes.
+	if sig == syscall.SIGKILL && (r.State == Abandoned || r.supervised() && len(r.Command) == 0) {
 		e, err := r.Stop(ctx, 0)
 		if err != nil {
 			return err

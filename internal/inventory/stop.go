@@ -20,6 +20,9 @@ const (
 
 // Grace is the time that the run asked for between its stop signal and SIGKILL.
 func (r Run) Grace() time.Duration {
+	if r.step != nil {
+		return units.Forever // The run's controller knows the step's own.
+	}
 	if r.note.GraceSeconds == nil {
 		return defaultGrace
 	}
@@ -31,8 +34,13 @@ func (r Run) Grace() time.Duration {
 // thawed and sent its stop signal, and a failed unit is forgotten. Whatever is
 // left after grace is killed.
 func (r Run) Stop(ctx context.Context, grace time.Duration) (*Evidence, error) {
-	if r.State == Failed {
+	switch {
+	case r.step != nil:
+		return r.step.stop(ctx, r.ID, grace)
+	case r.State == Failed:
 		return r.evidenceOfNoCgroup(), resetFailed(r)
+	case r.dir == "" && r.State == Running:
+		return r.stopThroughSocket(ctx)
 	}
 	c, err := r.open()
 	if errors.Is(err, ErrEnded) && !r.Foreign && r.State != Finished {

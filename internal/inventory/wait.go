@@ -24,6 +24,9 @@ var errUnfinished = errors.New("its controller has not finished the report")
 // Wait returns the run's final report. It waits for as long as the run lasts, and
 // then for as long as its controller may still change how it ended.
 func (r Run) Wait(ctx context.Context) (*report.Report, error) {
+	if r.step != nil {
+		return r.step.wait(ctx)
+	}
 	if r.Foreign || r.State == Failed {
 		return nil, fmt.Errorf("%s is not a run of cgrun's, so nobody records how it ends", r.Unit)
 	}

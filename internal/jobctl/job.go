@@ -88,10 +88,27 @@ func (j *Job) Interrupted() <-chan struct{} {
 // during the launch, and this process leaves the caller's working directory so
 // that its file system can be unmounted.
 func (j *Job) Start(spec runner.Spec) (*runner.Process, error) {
+	return j.follow(runner.Start(j.ctx, forThisProcess(spec)))
+}
+
+// Open is Start for a run without a command.
+func (j *Job) Open(spec runner.Spec) (*runner.Process, error) {
+	return j.follow(runner.Open(j.ctx, forThisProcess(spec)))
+}
+
+// StartStep is Start for a step of run.
+func (j *Job) StartStep(run *runner.Control, step runner.Step) (*runner.Process, error) {
+	return j.follow(run.StartStep(j.ctx, step))
+}
+
+func forThisProcess(spec runner.Spec) runner.Spec {
 	// This process has no other children, and as a PID 1 it must reap strangers.
 	spec.Subreaper, spec.Scope.InService = true, true
-	p, err := runner.Start(j.ctx, spec)
+	return spec
+}
 
+// follow takes over the outcome of a launch.
+func (j *Job) follow(p *runner.Process, err error) (*runner.Process, error) {
 	j.mu.Lock()
 	defer j.mu.Unlock()
 	if err != nil {

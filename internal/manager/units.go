@@ -110,8 +110,8 @@ func (c *Conn) awaitStart(ctx context.Context, request Call) error {
 // Stop stops the unit that has this invocation ID, if it still exists, and
 // waits for the job. Unlike a name, the ID cannot come to mean another unit.
 func (c *Conn) Stop(ctx context.Context, invocationID string) error {
-	if id, err := hex.DecodeString(invocationID); err != nil || len(id) != 16 {
-		return fmt.Errorf("%q is not an invocation ID", invocationID)
+	if err := checkInvocationID(invocationID); err != nil {
+		return err
 	}
 	var job dbus.ObjectPath
 	err := c.send(ctx, dbus.ObjectPath(unitPrefix+invocationID), service+".Unit.Stop", "replace").Result(ctx, &job)
@@ -122,6 +122,22 @@ func (c *Conn) Stop(ctx context.Context, invocationID string) error {
 		return err
 	}
 	return c.awaitJob(ctx, job)
+}
+
+// Abandon cancels the RuntimeMax timer of the scope that has this invocation ID. The scope
+// stays active for as long as it has processes.
+func (c *Conn) Abandon(ctx context.Context, invocationID string) error {
+	if err := checkInvocationID(invocationID); err != nil {
+		return err
+	}
+	return c.send(ctx, dbus.ObjectPath(unitPrefix+invocationID), service+".Scope.Abandon").Result(ctx)
+}
+
+func checkInvocationID(invocationID string) error {
+	if id, err := hex.DecodeString(invocationID); err != nil || len(id) != 16 {
+		return fmt.Errorf("%q is not an invocation ID", invocationID)
+	}
+	return nil
 }
 
 // Scope is one moment's state of a scope unit.

@@ -13,6 +13,19 @@ type Steps struct {
 	Listed []Report `json:"listed"`
 }
 
+// Update is the result of a change to a live run.
+type Update struct {
+	// Limits are all that are now in force, with the ceilings as they were read back.
+	Limits   Limits   `json:"limits"`
+	Warnings []string `json:"warnings,omitempty"`
+}
+
+// SetCeilings replaces every limit but those on time.
+func (l *Limits) SetCeilings(ceilings Limits) {
+	ceilings.TimeoutSeconds, ceilings.IdleTimeoutSeconds, ceilings.CPUTimeSeconds = l.TimeoutSeconds, l.IdleTimeoutSeconds, l.CPUTimeSeconds
+	*l = ceilings
+}
+
 // Event is something that happened in a live run.
 type Event struct {
 	Time time.Time `json:"time"`

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/cgrun/cgrun/internal/control"
+	"github.com/cgrun/cgrun/internal/fault"
 	"github.com/cgrun/cgrun/internal/run/controller"
 	"github.com/cgrun/cgrun/pkg/report"
 	"github.com/cgrun/cgrun/pkg/scope"
@@ -83,6 +84,26 @@ func (c *Control) Exec(ctx context.Context, step Step) (*Result, error) {
 func (c *Control) StartStep(ctx context.Context, step Step) (*Process, error) {
 	run, started := controller.StartStep(ctx, c.client, step.forController(c.within))
 	return newProcess(run, &Control{c.client, run.Number()}, started)
+}
+
+// Update describes changes to a live run. What it does not set stays as it is.
+type Update struct {
+	// Limits may set or lift the ceilings on memory, swap, processors and processes.
+	Limits scope.Limits
+	// Timeout counts from the start of the run, and zero is none. It must stay below the
+	// run's OuterTimeout, if that is set.
+	Timeout    *time.Duration
+	FieldNames map[string]string
+}
+
+// Update changes the run's limits, and reads them back. It is about the run, even on the
+// Control of a step.
+func (c *Control) Update(ctx context.Context, update Update) (report.Update, error) {
+	reply, err := c.client.Call(ctx, control.Request{Update: &control.Update{Limits: update.Limits, Timeout: update.Timeout}})
+	if reply.Updated == nil {
+		return report.Update{}, fault.Names(update.FieldNames).RenameError(err)
+	}
+	return *reply.Updated, nil
 }
 
 // Events calls visit with each of the run's latest 1,024 events. With follow, it goes on

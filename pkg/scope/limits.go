@@ -36,6 +36,13 @@ type Limits struct {
 	OOM    OOMPolicy
 }
 
+// IsZero reports whether l asks for nothing.
+func (l Limits) IsZero() bool {
+	r := &l.Resources
+	return !l.NoSwap && l.OOM == "" && len(r.Unified)+len(r.HugepageLimits)+len(r.Rdma)+len(r.Devices) == 0 &&
+		r.Memory == nil && r.CPU == nil && r.Pids == nil && r.BlockIO == nil && r.Network == nil
+}
+
 // Set applies a limit that is given as text. Its name is memory, memory-high,
 // swap, cpus, cpuset, pids or oom. A value of "max" or "infinity" lifts a
 // ceiling, and memory and pids take percentages of the host's. Setting memory

@@ -31,14 +31,22 @@ type Step struct {
 	// Command is the leaf for the step's command. It has copies of the ceilings.
 	Command *Cgroup
 
+	scope  *Scope
+	number int
 	parent *Step
-	// copies are what Command got, for a step below this one to inherit.
-	copies []setting
+	// own are the step's settings, and copies what Command got, for a step below this one
+	// to inherit.
+	own, copies []setting
 }
 
 // treeChanges orders the changes that several goroutines make to one scope's upper cgroups.
 type treeChanges struct {
+	// ceilings is held by Update, and for reading by whoever adds or drops a step.
+	ceilings sync.RWMutex
+
 	mu sync.Mutex
+	// steps are those that have not been closed, by number.
+	steps map[int]*Step
 	// available are the root's controllers, once read, and enabled are those that the
 	// payload has been told to pass on to steps.
 	available, enabled []string
@@ -57,11 +65,13 @@ func (s *Scope) NewStep(number int, parent *Step, limits Limits) (_ *Step, err e
 	if len(limits.Resources.Devices) > 0 {
 		return nil, fault.New(report.CodeCannotEnforce, fault.Resources, "a step cannot have device rules", "give them to the run")
 	}
+	s.changes.ceilings.RLock()
+	defer s.changes.ceilings.RUnlock()
 	above, inherited := s.Payload, s.placement.plan.LeafSettings
 	if parent != nil {
 		above, inherited = parent.Cgroup, parent.copies
 	}
-	step := &Step{parent: parent, copies: leafSettings(settings, valuesOf(inherited))}
+	step := &Step{scope: s, number: number, parent: parent, own: settings, copies: leafSettings(settings, valuesOf(inherited))}
 	if err := s.enableForStep(parent, settings, controllersFor(step.copies)); err != nil {
 		return nil, err
 	}
@@ -69,8 +79,14 @@ func (s *Scope) NewStep(number int, parent *Step, limits Limits) (_ *Step, err e
 		return nil, err
 	}
 	if err := step.createLeaf(settings); err != nil {
-		return nil, errors.Join(err, step.Remove(), step.Close())
+		return nil, errors.Join(err, step.Remove(), step.Command.Close(), step.Cgroup.Close())
 	}
+	s.changes.mu.Lock()
+	defer s.changes.mu.Unlock()
+	if s.changes.steps == nil {
+		s.changes.steps = map[int]*Step{}
+	}
+	s.changes.steps[number] = step
 	return step, nil
 }
 
@@ -174,7 +190,15 @@ func (step *Step) createLeaf(settings []setting) (err error) {
 }
 
 // Close releases the descriptors and leaves the cgroups as they are.
-func (step *Step) Close() error { return errors.Join(step.Command.Close(), step.Cgroup.Close()) }
+func (step *Step) Close() error {
+	changes := &step.scope.changes
+	changes.ceilings.RLock()
+	defer changes.ceilings.RUnlock()
+	changes.mu.Lock()
+	delete(changes.steps, step.number)
+	changes.mu.Unlock()
+	return errors.Join(step.Command.Close(), step.Cgroup.Close())
+}
 
 // Admit lets a process of the user uid start a child in leaf, until revoke is called. The
 // kernel wants write access to cgroup.procs there and in the nearest cgroup above both

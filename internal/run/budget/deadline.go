@@ -44,7 +44,11 @@ type Deadline struct {
 
 	mu                    sync.Mutex
 	startedAt, releasedAt time.Time
-	// launch holds until the command is released. outer only ever comes nearer.
+	// timeout is Timeout, until MoveTimeout changes it.
+	timeout time.Duration
+	// ending is set once a stop has been asked for, or the teardown has begun.
+	ending bool
+	// launch holds until the command is released. Only MoveTimeout can put outer off.
 	launch, outer bound
 	onChange      func(force time.Time)
 }
@@ -52,7 +56,7 @@ type Deadline struct {
 // NewDeadline starts the clock of a run that is about to be launched.
 func NewDeadline(limits Limits) *Deadline {
 	return &Deadline{
-		Limits: limits, startedAt: time.Now(),
+		Limits: limits, startedAt: time.Now(), timeout: limits.Timeout,
 		launch: boundIn(launchTime, 0).earlier(boundIn(limits.WallTime(), limits.Timeout)),
 		outer:  boundIn(limits.OuterTimeout, limits.Timeout),
 	}
@@ -90,15 +94,36 @@ func (d *Deadline) Released() {
 	})
 }
 
+// MoveTimeout replaces the command's Timeout, which still counts from its release, and
+// returns when that ends. It reports false if the old one is exhausted or the run is ending.
+func (d *Deadline) MoveTimeout(timeout time.Duration) (ends time.Time, moved bool) {
+	d.change(func() {
+		if d.ending || d.timeout > 0 && time.Since(d.releasedAt) >= d.timeout {
+			return
+		}
+		if d.timeout, moved = timeout, true; timeout > 0 {
+			ends = d.releasedAt.Add(timeout)
+		}
+		switch {
+		case d.OuterTimeout > 0:
+		case timeout == 0:
+			d.outer = bound{}
+		default:
+			d.outer = boundIn(max(time.Until(ends), 0)+d.TeardownTime(), 0)
+		}
+	})
+	return ends, moved
+}
+
 // TeardownBegan leaves the run no more than its TeardownTime.
 func (d *Deadline) TeardownBegan() {
-	d.change(func() { d.outer = d.outer.earlier(boundIn(d.TeardownTime(), 0)) })
+	d.change(func() { d.outer, d.ending = d.outer.earlier(boundIn(d.TeardownTime(), 0)), true })
 }
 
 // stopRequested is TeardownBegan, and also cuts short a launch that hangs.
 func (d *Deadline) stopRequested() {
 	d.change(func() {
-		d.outer = d.outer.earlier(boundIn(d.TeardownTime(), 0))
+		d.outer, d.ending = d.outer.earlier(boundIn(d.TeardownTime(), 0)), true
 		if !d.launch.end.IsZero() {
 			d.launch = d.launch.earlier(boundIn(stoppedLaunchTime+ForceTime, 0))
 		}
@@ -124,8 +149,8 @@ func (d *Deadline) CommandTimeLeft() time.Duration {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	left := units.Forever
-	if d.Timeout > 0 {
-		left = time.Until(d.releasedAt.Add(d.Timeout))
+	if d.timeout > 0 {
+		left = time.Until(d.releasedAt.Add(d.timeout))
 	}
 	if d.OuterTimeout > 0 {
 		left = min(left, time.Until(d.startedAt.Add(d.OuterTimeout-ForceTime)))

@@ -1,8 +1,9 @@
 // Package budget keeps a run's time: its limits, the controller's outer deadline,
 // the request to stop, and the watch on processor time.
 //
-// Every wait of the controller asks a [Deadline] how long it may take. A deadline
-// only ever comes nearer, so no sequence of events can keep a run from returning.
+// Every wait of the controller asks a [Deadline] how long it may take. Only the
+// run's owner can put a deadline off, and not once it is exhausted, so no sequence of
+// events can keep a run from returning.
 package budget
 
 import (

@@ -87,6 +87,7 @@ func (c *controller) control(ctx context.Context, running chan<- struct{}) {
 func (c *controller) release() {
 	note := c.tree.publish(newNote(c.spec, c.recorder))
 	c.deadline.Released()
+	c.steps.updater.note = note
 	c.recorder.commandMayRun(note)
 	// If the supervisor does not get this, follow finds out by its silence.
 	c.supervisor.sendNow(protocol.Request{Release: true})
@@ -136,6 +137,8 @@ func (c *controller) follow(running chan<- struct{}) (*protocol.Final, error) {
 			c.steps.start(c)
 			close(running)
 			running = nil
+		case event.Updated != nil:
+			c.steps.updater.answered(*event.Updated)
 		case event.Paused:
 			c.job.leaderStopped()
 		case event.Ending != nil:

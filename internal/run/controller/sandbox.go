@@ -32,6 +32,9 @@ type sandboxSide struct {
 // openFile is os.OpenFile, except that it follows no symbolic link that an earlier
 // command in the same sandbox could have made.
 func (s *Spec) openFile(path string, flags int, mode os.FileMode) (*os.File, error) {
+	if s.opener != nil {
+		return s.opener(path, flags, mode)
+	}
 	if s.Sandbox == nil {
 		return os.OpenFile(path, flags, mode)
 	}

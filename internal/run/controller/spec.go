@@ -13,6 +13,7 @@ import (
 	"github.com/cgrun/cgrun/internal/linux/account"
 	"github.com/cgrun/cgrun/internal/linux/environ"
 	"github.com/cgrun/cgrun/internal/run/budget"
+	"github.com/cgrun/cgrun/internal/run/record"
 	"github.com/cgrun/cgrun/internal/run/stdio"
 	"github.com/cgrun/cgrun/internal/run/step"
 	"github.com/cgrun/cgrun/internal/sandbox"
@@ -55,6 +56,9 @@ type Spec struct {
 	ReportFile string
 	History    *report.History
 	Names      fault.Names
+
+	// opener, if set, opens ReportFile.
+	opener record.Opener
 }
 
 // Command is the leader of one process group.

@@ -111,10 +111,21 @@ func stoppedBeforeStart(ctx context.Context) error {
 // request sends the step to the run's controller, and returns once that has accepted it.
 // After an error nothing has run.
 func (s *StepRun) request(ctx context.Context) (err error) {
+	options := s.spec.streamOptions()
+	// Root may start a step of another user's, who must own the pipes in order to reopen them.
+	if s.spec.ReportFile != "" || os.Geteuid() == 0 {
+		run, err := s.remote.client.Describe()
+		if s.spec.opener = run.OpenFile; err != nil {
+			return cmp.Or(s.recorder.open(s.spec.Spec), err)
+		}
+		if os.Geteuid() == 0 && run.UID != 0 {
+			options.Owner = &run.UID
+		}
+	}
 	if err := cmp.Or(s.recorder.open(s.spec.Spec), s.spec.validate(), stoppedBeforeStart(ctx)); err != nil {
 		return err
 	}
-	if s.streams, err = stdio.Open(s.spec.streamOptions(), s.deadline, s.stop); err != nil {
+	if s.streams, err = stdio.Open(options, s.deadline, s.stop); err != nil {
 		return err
 	}
 	wanted, files := s.spec.forRequest(s.streams)

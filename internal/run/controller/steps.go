@@ -2,7 +2,6 @@ package controller
 
 import (
 	"context"
-	"io"
 	"os"
 	"slices"
 	"strings"
@@ -16,6 +15,7 @@ import (
 	"github.com/cgrun/cgrun/internal/run/protocol"
 	"github.com/cgrun/cgrun/internal/run/step"
 	"github.com/cgrun/cgrun/internal/state/layout"
+	"github.com/cgrun/cgrun/internal/state/runlog"
 	"github.com/cgrun/cgrun/pkg/report"
 )
 
@@ -30,6 +30,7 @@ type stepSide struct {
 	server *control.Server
 	events *events.Log
 
+	updater updater
 	// stopWatching ends the goroutines that start and the first client have started.
 	stopWatching context.CancelFunc
 	// idle counts the time in which an open run has no live step. The table's lock guards it.
@@ -54,8 +55,11 @@ func (s *stepSide) start(c *controller) {
 		ID: spec.ID, Origin: c.recorder.result.Origin, Scope: tree.scope, AllowNoGroups: spec.AllowNoGroups, Sandboxed: spec.Sandbox != nil,
 		UID: tree.groups[0].UID, Env: stepEnvironment(spec, tree), Dir: c.recorder.result.Directory,
 		OpenSpawner: func(socket *os.File) error { return c.supervisor.conn.Send(protocol.Request{Spawner: true}, socket) },
-		OpenLog:     func(int) io.WriteCloser { return discardLog{} },
+		OpenLog:     (&stepLogs{place: runlog.OfSteps(c.recorder.destination.History, spec.ID)}).open,
 		LiveChanged: func(int) {}, Events: s.events,
+	}
+	if c.sandbox != nil {
+		run.Confine = c.sandbox.outside.Environ
 	}
 	if limit := spec.Time.IdleTimeout; spec.Open && limit > 0 {
 		s.idle = time.AfterFunc(limit, func() { c.stop.Request(report.IdleTimeout) })
@@ -69,7 +73,12 @@ func (s *stepSide) start(c *controller) {
 
 	var watching context.Context
 	watching, s.stopWatching = context.WithCancel(context.Background())
-	served := control.Run{Steps: s.table, Events: s.events, Stop: func() { c.stop.Request(report.Stopped) }, Used: func() {}}
+	u := &s.updater
+	u.scope, u.deadline, u.supervisor, u.events, u.taken = tree.scope, c.deadline, c.supervisor, s.events, make(chan bool, 1)
+	served := control.Run{
+		Steps: s.table, Events: s.events, Description: control.NewDescription(run.UID, c.recorder.result.Sandbox),
+		Stop: func() { c.stop.Request(report.Stopped) }, Update: u.update, Used: func() {},
+	}
 	if payload := tree.payload(); payload != nil {
 		served.Payload = payload.Path()
 		served.Used = sync.OnceFunc(func() {
@@ -96,11 +105,6 @@ func stepEnvironment(spec *Spec, tree *ownedTree) []string {
 	}
 	return env
 }
-
-type discardLog struct{}
-
-func (discardLog) Write(p []byte) (int, error) { return len(p), nil }
-func (discardLog) Close() error                { return nil }
 
 func (s *stepSide) client() *control.Client {
 	if s.server == nil {
@@ -134,12 +138,13 @@ func (s *stepSide) kill(deadline *budget.Deadline) {
 	}
 }
 
-// report adds the steps to the report of a run whose processes are gone.
+// report adds the steps and the updates to the report of a run whose processes are gone.
 func (s *stepSide) report(r *report.Report, deadline *budget.Deadline) {
 	if s.table == nil {
 		return
 	}
 	s.table.Stop(0)
+	s.updater.close(r)
 	ctx, cancel := deadline.Within(budget.ForceTime)
 	defer cancel()
 	r.Steps, r.Cleanup.UncleanSteps = s.table.Close(ctx)

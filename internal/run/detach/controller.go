@@ -13,9 +13,6 @@ import (
 	"github.com/cgrun/cgrun/pkg/runner"
 )
 
-// defaultLogBytes bounds the log of a run whose Spec has no Capture.
-const defaultLogBytes = 16 << 20
-
 // Job is a run to control in the background.
 type Job struct {
 	// Spec's output goes to the run's log, whatever it says.
@@ -93,7 +90,7 @@ func (job Job) run(spec runner.Spec) (result *runner.Result, started bool) {
 func sendOutputToLog(spec *runner.Spec) (log *runlog.Writer, err error) {
 	err = errors.New("you have no home directory")
 	if spec.History != nil {
-		log, err = runlog.Create(*spec.History, spec.ID, cmp.Or(spec.Capture, defaultLogBytes))
+		log, err = runlog.Create(*spec.History, spec.ID, cmp.Or(spec.Capture, runlog.DefaultBytes))
 	}
 	output := io.Discard
 	if err == nil {

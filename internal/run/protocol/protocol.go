@@ -15,6 +15,7 @@
 package protocol
 
 import (
+	"slices"
 	"syscall"
 	"time"
 
@@ -46,6 +47,8 @@ type Request struct {
 	// StepsEnded says, after Ending, that their teardowns are over.
 	Spawner    bool `json:",omitempty"`
 	StepsEnded bool `json:",omitempty"`
+	// Update is answered with Updated.
+	Update *Update `json:",omitempty"`
 	// Ack says that the controller has Final, and will store the report.
 	Ack bool `json:",omitempty"`
 }
@@ -58,6 +61,8 @@ type Event struct {
 	Started bool          `json:",omitempty"`
 	// Paused says that a signal has stopped the main leader.
 	Paused bool `json:",omitempty"`
+	// Updated says whether an Update came before the run began to end.
+	Updated *bool `json:",omitempty"`
 	// Ending says that the teardown begins, with the main leader's status so far.
 	Ending *report.Status `json:",omitempty"`
 	Final  *Final         `json:",omitempty"`
@@ -83,10 +88,27 @@ type Ready struct {
 func (ready *Ready) Into(r *report.Report) {
 	r.Warnings = append(r.Warnings, ready.Warnings...)
 	if ready.Ceilings != nil {
-		asked := r.Limits
-		r.Limits = *ready.Ceilings
-		r.Limits.TimeoutSeconds, r.Limits.IdleTimeoutSeconds = asked.TimeoutSeconds, asked.IdleTimeoutSeconds
-		r.Limits.CPUTimeSeconds = asked.CPUTimeSeconds
+		r.Limits.SetCeilings(*ready.Ceilings)
+	}
+}
+
+// Update sums up the changes that were made to a live run's limits.
+type Update struct {
+	report.Update
+	// Timeout, if set, replaces the plan's. It counts from the same moment.
+	Timeout *time.Duration `json:",omitempty"`
+}
+
+// Into puts the changes in a report that may have them already. It accepts nil.
+func (u *Update) Into(r *report.Report) {
+	if u == nil {
+		return
+	}
+	r.Limits = u.Limits
+	for _, warning := range u.Warnings {
+		if !slices.Contains(r.Warnings, warning) {
+			r.Warnings = append(r.Warnings, warning)
+		}
 	}
 }
 
@@ -99,11 +121,13 @@ type Final struct {
 	Error    *report.Error `json:",omitempty"`
 	Cleanup  report.Cleanup
 	Usage    report.Usage
+	Update   *Update `json:",omitempty"`
 }
 
 // Into copies the account into a report.
 func (f *Final) Into(r *report.Report) {
 	r.Outcome, r.Error, r.Cleanup, r.Usage = f.Outcome, f.Error, &f.Cleanup, f.Usage
+	f.Update.Into(r)
 	for i, status := range f.Statuses {
 		if i == 0 {
 			r.Status = status

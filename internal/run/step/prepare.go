@@ -47,17 +47,11 @@ func (t *Table) Prepare(spec Spec, files []*os.File, caller Caller) (*Step, erro
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.owned, s.spec.Args, s.spec.Env = true, nil, nil
-	if s.cgroup != nil && s.spec.hasCeilings() {
+	if s.cgroup != nil && !s.spec.Limits.IsZero() {
 		s.report.Limits = s.cgroup.Limits()
 		s.spec.Time.Into(&s.report.Limits)
 	}
 	return s, nil
-}
-
-func (s *Spec) hasCeilings() bool {
-	r := &s.Limits.Resources
-	return s.Limits.NoSwap || len(r.Unified) > 0 || r.Memory != nil || r.CPU != nil || r.Pids != nil || r.BlockIO != nil ||
-		len(r.HugepageLimits) > 0 || len(r.Rdma) > 0 || len(r.Devices) > 0
 }
 
 func (s *Step) env() []string {
@@ -66,7 +60,11 @@ func (s *Step) env() []string {
 	if s.spec.OnlyEnv {
 		base = nil
 	}
-	return environ.Set(base, append(slices.Clip(s.spec.Env), "CGRUN_ID="+run.ID, "CGRUN_STEP="+strconv.Itoa(s.number))...)
+	env := environ.Set(base, s.spec.Env...)
+	if run.Confine != nil && !s.fromInside && (s.spec.OnlyEnv || len(s.spec.Env) > 0) {
+		env = run.Confine(env)
+	}
+	return environ.Set(env, "CGRUN_ID="+run.ID, "CGRUN_STEP="+strconv.Itoa(s.number))
 }
 
 func (s *Step) dir() string {
@@ -111,7 +109,7 @@ func (s *Step) prepare(command pidfdgroup.Command) (err error) {
 func (s *Step) createCgroup() (err error) {
 	run := &s.table.run
 	if run.Scope == nil {
-		if s.spec.hasCeilings() || s.spec.Limits.OOM != "" || s.spec.Time.CPUTime > 0 {
+		if !s.spec.Limits.IsZero() || s.spec.Time.CPUTime > 0 {
 			return fault.New(report.CodeCannotEnforce, fault.Resources, "cannot limit a step: its run has no cgroup", "")
 		}
 		return nil

@@ -46,6 +46,8 @@ type Run struct {
 	// Env and Dir are the main command's.
 	Env []string
 	Dir string
+	// Confine, in a sandbox, puts the sandbox's own variables in an environment from outside.
+	Confine func(env []string) []string
 
 	// OpenSpawner passes socket to the run's spawner. It is called before the first step.
 	OpenSpawner func(socket *os.File) error

@@ -65,7 +65,7 @@ func (s *supervisor) supervise() (*protocol.Final, error) {
 	if s.scope != nil {
 		final.Usage = s.scope.Payload.Usage()
 	}
-	final.Usage.WallSeconds = new(time.Since(started).Seconds())
+	final.Usage.WallSeconds, final.Update = new(time.Since(started).Seconds()), s.update.Load()
 	return final, nil
 }
 
@@ -94,9 +94,7 @@ func (s *supervisor) awaitRelease() error {
 }
 
 func (s *supervisor) startClocks() {
-	if s.plan.Time.Timeout > 0 {
-		time.AfterFunc(s.plan.Time.Timeout, func() { s.cancel(stopReason(report.Timeout)) })
-	}
+	s.timeout.Store(startTimeout(s.plan.Time.Timeout, func() { s.cancel(stopReason(report.Timeout)) }))
 	if s.plan.Time.CPUTime > 0 {
 		go budget.WatchCPU(s.ctx, s.scope.Payload, s.plan.Time.CPUTime, func() { s.cancel(stopReason(report.CPULimit)) })
 	}

@@ -53,6 +53,9 @@ type supervisor struct {
 	// ctx ends, with a stopReason as its cause, when the run is to be stopped.
 	ctx    context.Context
 	cancel context.CancelCauseFunc
+	// timeout is set once the command is released, and update by the controller's latest.
+	timeout atomic.Pointer[timeout]
+	update  atomic.Pointer[protocol.Update]
 	// signalledAt is when the first stop signal reached this process.
 	signalledAt atomic.Pointer[time.Time]
 	// passedOn has the signals that a service's controller has sent for the command.
@@ -159,6 +162,8 @@ func (s *supervisor) listen() {
 			// stayed there, its file system could not be unmounted.
 			_ = os.Chdir("/")
 			close(s.released)
+		case request.Update != nil:
+			_ = s.tell(protocol.Event{Updated: new(s.takeUpdate(request.Update))})
 		case request.StepsEnded:
 			s.steps.ended.Store(true)
 			s.wake()

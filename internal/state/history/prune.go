@@ -120,7 +120,7 @@ func endedRuns(dir *os.File, tidy bool) ([]*run, error) {
 
 func (r *run) add(kind layout.Kind, written int64) {
 	switch kind {
-	case layout.Log:
+	case layout.Log, layout.StepLogs:
 		r.log = true
 		return
 	case layout.Record:
@@ -147,6 +147,7 @@ func (r *run) makeFinal(dir string) {
 func (r *run) remove(dir string) error {
 	if r.log {
 		_ = os.RemoveAll(layout.Log.Path(dir, r.id)) // gc finds a log that has no record.
+		_ = os.RemoveAll(layout.StepLogs.Path(dir, r.id))
 	}
 	var err error
 	for _, file := range []struct {

@@ -5,6 +5,7 @@
 //	ID.provisional  the report so far, in case the run's controller dies
 //	ID.json         the final record
 //	ID.log/         the output of a detached run
+//	ID.steps/       N.log/ for each step whose output had no other reader
 //
 // The package imports nothing of cgrun's but runid, so that pkg/report can use it.
 package layout
@@ -25,6 +26,7 @@ const (
 	Provisional Kind = ".provisional"
 	Record      Kind = ".json"
 	Log         Kind = ".log"
+	StepLogs    Kind = ".steps"
 )
 
 // Path returns the path of a run's file. The id must have passed runid.Check.
@@ -35,7 +37,7 @@ func (k Kind) Path(dir, id string) string { return filepath.Join(dir, id+string(
 func Parse(name string) (id string, kind Kind) {
 	kind = Kind(filepath.Ext(name))
 	id = strings.TrimSuffix(name, string(kind))
-	if (kind == Record || kind == Log || kind == Marker || kind == Provisional) && runid.Check(id) == nil {
+	if (kind == Record || kind == Log || kind == StepLogs || kind == Marker || kind == Provisional) && runid.Check(id) == nil {
 		return id, kind
 	}
 	return "", ""

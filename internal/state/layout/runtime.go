@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"iter"
 	"os"
 	"path/filepath"
 	"strconv"
@@ -62,6 +63,17 @@ func RuntimeDirs() map[int][]string {
 		}
 	}
 	return found
+}
+
+// RuntimeDirsOf yields the runtime directories that one user has.
+func RuntimeDirsOf(uid int) iter.Seq[string] {
+	return func(yield func(string) bool) {
+		for _, parent := range runtimeParents {
+			if dir := filepath.Join(parent, runtimePrefix+strconv.Itoa(uid)); checkPrivate(dir, uid) == nil && !yield(dir) {
+				return
+			}
+		}
+	}
 }
 
 // checkPrivate refuses a directory that another user made, or can write to.

@@ -136,14 +136,18 @@ func Orphans(h report.History, before time.Time) (paths []string) {
 	entries, _ := os.ReadDir(h.Dir)
 	for _, entry := range entries {
 		id, kind := layout.Parse(entry.Name())
-		if _, hasRecord := slices.BinarySearch(recorded, id); kind != layout.Log || hasRecord {
+		if _, hasRecord := slices.BinarySearch(recorded, id); kind != layout.Log && kind != layout.StepLogs || hasRecord {
 			continue
 		}
 		// A log has no lock in the moment after it is made.
 		if info, err := entry.Info(); err != nil || !info.ModTime().Before(before) || time.Since(info.ModTime()) < time.Minute {
 			continue
 		}
-		if log, err := Open(h, id); err == nil {
+		if kind == layout.StepLogs {
+			if !layout.Unfinished(h.Dir, id) {
+				paths = append(paths, kind.Path(h.Dir, id))
+			}
+		} else if log, err := Open(h, id); err == nil {
 			if !log.Active() {
 				paths = append(paths, log.dir)
 			}

@@ -23,6 +23,18 @@ import (
 	"github.com/cgrun/cgrun/pkg/report"
 )
 
+// DefaultBytes bounds a log whose size nobody chose.
+const DefaultBytes = 16 << 20
+
+// OfSteps returns the place of the logs of a run's steps. Their ids there are their
+// numbers. It has no directory if h is nil or has none.
+func OfSteps(h *report.History, id string) report.History {
+	if h == nil || h.Dir == "" || runid.Check(id) != nil {
+		return report.History{}
+	}
+	return report.History{Dir: layout.StepLogs.Path(h.Dir, id)}
+}
+
 // minSegment keeps a tiny limit from costing a file for every few bytes.
 const minSegment = 1 << 10
 
