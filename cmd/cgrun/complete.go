@@ -59,6 +59,10 @@ func completeValues(cmd *cobra.Command) {
 			complete = completeSignals()
 		case "STATE":
 			complete = completeWords(stateNames()...)
+		default:
+			if strings.Contains(value, "|") {
+				complete = completeWords(strings.Split(value, "|")...)
+			}
 		}
 		// It fails only for a flag that is missing or registered twice.
 		_ = cmd.RegisterFlagCompletionFunc(flag.Name, complete)

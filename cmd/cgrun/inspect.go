@@ -19,12 +19,18 @@ import (
 
 func newInspectCommand() *cobra.Command {
 	var asJSON bool
+	pid := -1
 	cmd := naming(false, &cobra.Command{
-		Use:   "inspect RUN",
+		Use:   "inspect RUN | --pid PID",
 		Short: "Show who started a run, what it uses and what is in it",
 		Long: `Show a run, named by its id, the start of its id, or its unit. For a run that
-has finished, show its report.`,
+has finished, show its report.
+
+With --pid, show the run that a process belongs to. The status is 1 if there is none.`,
 		RunE: func(_ *cobra.Command, names []string) error {
+			if pid >= 0 {
+				return inspectProcess(pid, asJSON)
+			}
 			r, err := findRun(names[0])
 			if err != nil {
 				return err
@@ -42,7 +48,8 @@ has finished, show its report.`,
 		},
 	})
 	cmd.Flags().BoolVar(&asJSON, "json", false, "print an object; for a finished run, its report")
-	return cmd
+	cmd.Flags().Var(countFlag{&pid}, "pid", "show the run that has the process with this `PID`")
+	return orFlag("pid", cmd)
 }
 
 // sheet is a list of headings, each with its lines.

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"os/user"
 	"strconv"
 	"strings"
 	"time"
@@ -24,37 +23,39 @@ const longestUnit = 255
 
 // listing is one use of "cgrun list".
 type listing struct {
-	filter             inventory.Filter
-	root               string
+	selection
+	order string
+	// limit is negative without -n.
+	limit              int
 	json, quiet, watch bool
 	interval           durationFlag
 
 	// These are parsed into the filter.
-	states, users        []string
+	states               []string
 	olderThan, newerThan durationFlag
 }
 
 func newListCommand() *cobra.Command {
-	l := &listing{interval: durationFlag{2 * time.Second, true}}
+	l := &listing{limit: -1, interval: durationFlag{2 * time.Second, true}}
 	cmd := &cobra.Command{
 		Use:   "list",
 		Short: "List runs: your own, or everyone's for root",
 		Long: `List runs, oldest first. The state is read from the run's cgroups: running,
 stopping, frozen, or abandoned if cgrun's own processes are gone.`,
-		Example:           "  cgrun list --state abandoned\n  cgrun list --all --label job=nightly --newer-than 1d",
+		Example:           "  cgrun list --state abandoned\n  cgrun list --all --label job=nightly --newer-than 1d\n  cgrun list --failed --unit 'nightly-*' -n 5",
 		Args:              cobra.NoArgs,
 		ValidArgsFunction: cobra.NoFileCompletions,
 		RunE:              func(*cobra.Command, []string) error { return l.run() },
 	}
 	f := cmd.Flags()
 	f.BoolVarP(&l.filter.Finished, "all", "a", false, "add finished runs, with outcome and verdict")
-	f.BoolVar(&l.filter.Foreign, "foreign", false, "add scopes that cgrun did not make, failed ones included")
+	l.declare(f)
+	f.BoolVar(&l.filter.Failed, "failed", false, "only runs that are over or abandoned, without the status 0")
 	f.StringSliceVar(&l.states, "state", nil, "only runs in this `STATE`")
-	f.StringSliceVar(&l.users, "user", nil, "only runs started by, or running as, this `USER`")
-	f.StringArrayVar(&l.filter.Labels, "label", nil, "only runs with this label, as `KEY[=VALUE]`")
 	f.Var(&l.olderThan, "older-than", "only runs that started at least this long ago")
 	f.Var(&l.newerThan, "newer-than", "only runs that started at most this long ago")
-	f.StringVar(&l.root, "cgroup-parent", "", "search only under this cgroup `DIR`")
+	f.StringVar(&l.order, "sort", "", "put first the runs with the most `age|duration|memory|cpu|procs`")
+	f.VarP(countFlag{&l.limit}, "limit", "n", "only the latest `N` runs, or with --sort the first N")
 	f.BoolVar(&l.json, "json", false, "print an array of objects")
 	f.BoolVarP(&l.quiet, "quiet", "q", false, "print only the ids")
 	f.BoolVarP(&l.watch, "watch", "w", false, "refresh until interrupted")
@@ -67,9 +68,9 @@ func (l *listing) run() error {
 		return err
 	}
 	for {
-		runs, err := hostInventory(l.root).Select(l.filter)
+		runs, err := l.runs()
 		if err == nil {
-			err = l.print(runs)
+			err = l.print(l.arrange(runs))
 		}
 		if err != nil || !l.watch {
 			return err
@@ -85,37 +86,29 @@ func stateNames() (names []string) {
 	return names
 }
 
+func checkInterval(interval *durationFlag) error {
+	if interval.value < 100*time.Millisecond {
+		return fmt.Errorf("--interval: %s is less than 100ms", interval)
+	}
+	return nil
+}
+
 func (l *listing) parseFlags() error {
-	if l.interval.value < 100*time.Millisecond {
-		return fmt.Errorf("--interval: %s is less than 100ms", &l.interval)
+	if err := cmp.Or(checkInterval(&l.interval), l.parse()); err != nil {
+		return err
+	}
+	if err := config.OneOf(l.order, listOrders()...); err != nil && l.order != "" {
+		return fmt.Errorf("--sort: %w", err)
 	}
 	// A script's unset variable must not select all runs, or none.
-	switch {
-	case l.states != nil && len(l.states) == 0:
+	if l.states != nil && len(l.states) == 0 {
 		return errors.New("--state: the value is empty")
-	case l.users != nil && len(l.users) == 0:
-		return errors.New("--user: the value is empty")
-	}
-	for _, label := range l.filter.Labels {
-		if key, _, _ := strings.Cut(label, "="); key == "" {
-			return fmt.Errorf("--label: %q is not KEY or KEY=VALUE", label)
-		}
 	}
 	for _, state := range l.states {
 		if err := config.OneOf(state, stateNames()...); err != nil {
 			return fmt.Errorf("--state: %w", err)
 		}
 		l.filter.States = append(l.filter.States, inventory.State(state))
-	}
-	for _, name := range l.users {
-		if account, err := user.Lookup(name); err == nil {
-			name = account.Uid
-		}
-		uid, err := strconv.Atoi(name)
-		if err != nil || uid < 0 {
-			return fmt.Errorf("--user: %q is neither in /etc/passwd nor a user id", name)
-		}
-		l.filter.UIDs = append(l.filter.UIDs, uid)
 	}
 	l.filter.MinAge = l.olderThan.value
 	if l.newerThan.given {
@@ -137,16 +130,12 @@ func (l *listing) print(runs []inventory.Run) error {
 	}
 	width, height := terminalSize()
 	lines := l.table(runs, width)
-	lead := ""
 	if l.watch && height > 2 {
-		lead = "\x1b[H\x1b[2J"
-		if len(lines) >= height {
-			lines = append(lines[:height-2], fmt.Sprintf("and %d more", len(lines)-(height-2)))
-		}
+		return drawFrame(lines)
 	} else if l.watch {
 		lines = append(lines, "")
 	}
-	_, err := os.Stdout.WriteString(lead + strings.Join(lines, "\n") + "\n")
+	_, err := os.Stdout.WriteString(strings.Join(lines, "\n") + "\n")
 	return err
 }
 
@@ -163,17 +152,14 @@ func (l *listing) table(runs []inventory.Run, width int) []string {
 	}
 	rows := make([][]string, len(runs))
 	for i, r := range runs {
-		id, age, processes := r.ID, "", strconv.Itoa(r.Processes)
-		if r.Foreign || r.ID == r.Unit {
-			id = ""
-		}
+		age, processes := "", strconv.Itoa(r.Processes)
 		if !r.StartedAt.IsZero() {
 			age = wholeSeconds(r.Age())
 		}
 		if r.State == inventory.Finished || r.State == inventory.Failed {
 			processes = ""
 		}
-		row := []string{id, r.Unit, r.User, string(r.State), age}
+		row := []string{shownID(r), r.Unit, r.User, string(r.State), age}
 		if usage {
 			row = append(row, processes, figure("", r.MemoryBytes, units.RoughSize), figure("", r.CPUSeconds, roughSeconds))
 		}
@@ -188,6 +174,14 @@ func (l *listing) table(runs []inventory.Run, width int) []string {
 		rows[i] = row
 	}
 	return formatTable(append(columns, column{title: "COMMAND", least: 10}), rows, width)
+}
+
+// shownID is empty for a scope that has only its unit's name.
+func shownID(r inventory.Run) string {
+	if r.Foreign || r.ID == r.Unit {
+		return ""
+	}
+	return r.ID
 }
 
 func wholeSeconds(d time.Duration) string { return units.RoughDuration(d.Truncate(time.Second)) }

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"strconv"
 	"strings"
 	"time"
 
@@ -17,7 +18,7 @@ import (
 
 func operationCommands() []*cobra.Command {
 	commands := []*cobra.Command{
-		newListCommand(), newInspectCommand(), newStopCommand(), newKillCommand(), newFreezeCommand(), newThawCommand(),
+		newListCommand(), newTopCommand(), newInspectCommand(), newStopCommand(), newKillCommand(), newFreezeCommand(), newThawCommand(),
 		newGCCommand(), newWaitCommand(), newLogsCommand(), newDoctorCommand(), newMetricsCommand(),
 	}
 	for _, cmd := range commands {
@@ -71,10 +72,28 @@ func naming(several bool, cmd *cobra.Command) *cobra.Command {
 	return cmd
 }
 
+// orFlag lets a flag say which runs are meant, in place of the arguments of a command from naming.
+func orFlag(flag string, cmd *cobra.Command) *cobra.Command {
+	checkNames := cmd.Args
+	cmd.Args = func(cmd *cobra.Command, names []string) error {
+		switch {
+		case !cmd.Flags().Changed(flag):
+			return checkNames(cmd, names)
+		case len(names) > 0:
+			return fmt.Errorf("%s takes either a run or --%s, but got both", cmd.Name(), flag)
+		}
+		return nil
+	}
+	return cmd
+}
+
 // forEachRun acts on all the named runs at once, so that their waits overlap.
 // One failure does not spare the others; each gets a line, and the status 125.
 func forEachRun(names []string, act func(i int, r inventory.Run) error) error {
-	failures := hostInventory("").ForEach(names, act)
+	return reportFailures(hostInventory("").ForEach(names, act))
+}
+
+func reportFailures(failures []error) error {
 	if errors.Join(failures...) == nil {
 		return nil
 	}
@@ -109,3 +128,22 @@ func (f *durationFlag) String() string {
 }
 
 func (f *durationFlag) Type() string { return "DURATION" }
+
+// countFlag is a number from 0 up. Its variable starts negative, which means that it is absent.
+type countFlag struct{ into *int }
+
+func (f countFlag) Set(s string) (err error) {
+	if *f.into, err = strconv.Atoi(s); err != nil || *f.into < 0 {
+		return errors.New("it is not a whole number from 0 up")
+	}
+	return nil
+}
+
+func (f countFlag) String() string {
+	if *f.into < 0 {
+		return ""
+	}
+	return strconv.Itoa(*f.into)
+}
+
+func (f countFlag) Type() string { return "N" }

@@ -28,7 +28,7 @@ func oddRuns() []inventory.Run {
 
 func TestTheListFitsTheTerminal(t *testing.T) {
 	for _, all := range []bool{false, true} {
-		l := listing{filter: inventory.Filter{Include: inventory.Include{Finished: all}}}
+		l := listing{selection: selection{filter: inventory.Filter{Include: inventory.Include{Finished: all}}}}
 		for width := 1; width < 200; width++ {
 			lines := l.table(oddRuns(), width)
 			for _, line := range lines {
@@ -49,7 +49,7 @@ func TestTheListFitsTheTerminal(t *testing.T) {
 func TestOneRecordCannotWidenEveryRow(t *testing.T) {
 	huge := strings.Repeat("x", 1<<20)
 	runs := append(oddRuns(), inventory.Run{ID: "a", State: inventory.Finished, Unit: huge, Outcome: report.Outcome(huge), Verdict: report.Verdict(huge)})
-	l := listing{filter: inventory.Filter{Include: inventory.Include{Finished: true}}}
+	l := listing{selection: selection{filter: inventory.Filter{Include: inventory.Include{Finished: true}}}}
 	for _, line := range l.table(runs, 0) {
 		if len(line) > 2000 {
 			t.Fatalf("a line has %d bytes", len(line))

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"os"
 	"slices"
+	"strings"
 
 	"github.com/spf13/cobra"
 
@@ -15,8 +16,9 @@ import (
 func newStopCommand() *cobra.Command {
 	var grace durationFlag
 	var asJSON bool
+	var labels []string
 	cmd := naming(true, &cobra.Command{
-		Use:   "stop RUN...",
+		Use:   "stop RUN... | --label KEY[=VALUE]",
 		Short: "Stop runs gracefully, and print the evidence",
 		Long: `Stop runs as a timeout would: the stop signal, the grace, then KILL.
 
@@ -24,8 +26,12 @@ An abandoned or foreign scope is thawed and given its grace too, but only its
 cgroup can show that it is empty. The status is 123 if anything may be left,
 even if that is only cgrun's own controller.`,
 		RunE: func(cmd *cobra.Command, names []string) error {
-			stopped := make([]*inventory.Evidence, len(names))
-			failure := forEachRun(names, func(i int, r inventory.Run) (err error) {
+			labelled, err := findLabelled(labels)
+			if err != nil {
+				return err
+			}
+			stopped := make([]*inventory.Evidence, len(names)+len(labelled))
+			stop := func(i int, r inventory.Run) (err error) {
 				wait := r.Grace()
 				if grace.given {
 					wait = grace.value
@@ -35,7 +41,13 @@ even if that is only cgrun's own controller.`,
 					return nil
 				}
 				return err
-			})
+			}
+			var failure error
+			if labels == nil {
+				failure = forEachRun(names, stop)
+			} else {
+				failure = reportFailures(inventory.ForEachOf(labelled, stop))
+			}
 			stopped = slices.DeleteFunc(stopped, func(e *inventory.Evidence) bool { return e == nil })
 			if slices.ContainsFunc(stopped, func(e *inventory.Evidence) bool { return !e.Clean() }) {
 				failure = exitStatus(statusNotClean)
@@ -52,7 +64,21 @@ even if that is only cgrun's own controller.`,
 	})
 	cmd.Flags().Var(&grace, "grace", "most time between the stop signal and KILL (default: the run's own, or 5s)")
 	cmd.Flags().BoolVar(&asJSON, "json", false, "print the evidence as an array of objects")
-	return cmd
+	cmd.Flags().StringArrayVar(&labels, "label", nil, "stop every live run that has this label, as `KEY[=VALUE]`")
+	return orFlag("label", cmd)
+}
+
+// findLabelled returns the live runs that have all the labels, or none if no label is
+// given. To find none is no failure, since a script cleans up whether or not anything is left.
+func findLabelled(labels []string) ([]inventory.Run, error) {
+	if err := checkLabels(labels); err != nil || labels == nil {
+		return nil, err
+	}
+	runs, err := hostInventory("").Select(inventory.Filter{Labels: labels})
+	if err == nil && len(runs) == 0 {
+		complain("no live run has the label " + strings.Join(labels, " and "))
+	}
+	return runs, err
 }
 
 // describeEvidence gives a line that names the run, and indents the rest.

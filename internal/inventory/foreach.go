@@ -11,6 +11,16 @@ const runsAtOnce = 64
 // spare the others: the result has the error of each name, or nil.
 func (inv Inventory) ForEach(names []string, act func(i int, r Run) error) []error {
 	runs, failures := inv.FindAll(names)
+	return actOnEach(runs, failures, act)
+}
+
+// ForEachOf is ForEach for runs that have been found already.
+func ForEachOf(runs []Run, act func(i int, r Run) error) []error {
+	return actOnEach(runs, make([]error, len(runs)), act)
+}
+
+// actOnEach fills in the failure of each run that has none yet.
+func actOnEach(runs []Run, failures []error, act func(i int, r Run) error) []error {
 	var acting sync.WaitGroup
 	slots := make(chan struct{}, runsAtOnce)
 	type identity struct{ id, cgroup string }

@@ -80,6 +80,8 @@ type Run struct {
 	Outcome report.Outcome `json:"outcome,omitempty"`
 	report.Status
 	Verdict report.Verdict `json:"verdict,omitempty"`
+	// ExitStatus is what the cgrun command exited with. It is nil if there is no record.
+	ExitStatus *int `json:"exit_status,omitempty"`
 
 	// dir and inode identify the scope's cgroup. A path can be used again by a later
 	// run, but the kernel never reuses a cgroup's inode number.
@@ -149,6 +151,17 @@ func (r Run) Age() time.Duration {
 		return 0
 	}
 	return max(0, time.Since(r.StartedAt))
+}
+
+// Duration is how long the run lasted, or has lasted so far. It is 0 if that is not known.
+func (r Run) Duration() time.Duration {
+	if r.State != Finished {
+		return r.Age()
+	}
+	if r.StartedAt.IsZero() {
+		return 0
+	}
+	return max(0, r.EndedAt.Sub(r.StartedAt))
 }
 
 // supervised reports whether, when the run was listed, cgrun's own processes were

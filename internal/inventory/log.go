@@ -16,6 +16,14 @@ var ErrNoLog = errors.New("no log")
 // Log copies the output of a detached run to w, with a line wherever it was
 // cut. With follow, it goes on until the run has ended.
 func (r Run) Log(ctx context.Context, w io.Writer, follow bool) error {
+	return r.LogTail(ctx, w, follow, AllLines)
+}
+
+// AllLines makes LogTail start at the beginning.
+const AllLines = -1
+
+// LogTail is Log from that many lines before the present end.
+func (r Run) LogTail(ctx context.Context, w io.Writer, follow bool, lines int) error {
 	log, err := r.openLog()
 	switch missing := errors.Is(err, fs.ErrNotExist); {
 	case missing && r.step != nil:
@@ -33,6 +41,11 @@ func (r Run) Log(ctx context.Context, w io.Writer, follow bool) error {
 	// The log's files are opened as they are reached, so the whole loop runs with
 	// the owner's permissions. w is open already and needs none.
 	return asUser(r.UID, func() error {
+		if lines != AllLines {
+			if err := log.CopyLastLines(w, lines); err != nil {
+				return err
+			}
+		}
 		for {
 			// The writer is looked for first, so that the last copy misses nothing.
 			last := !follow || !log.Active()

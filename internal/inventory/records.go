@@ -71,7 +71,7 @@ func (inv Inventory) finishedOf(uid int, h report.History, prefix string) (runs 
 		r := Run{
 			ID: record.ID, Unit: record.Unit, State: Finished, Command: record.Command, Origin: record.Origin,
 			MemoryBytes: record.Usage.MemoryPeakBytes, CPUSeconds: record.Usage.CPUSeconds,
-			EndedAt: record.EndedAt, Outcome: record.Outcome, Status: record.Status,
+			EndedAt: record.EndedAt, Outcome: record.Outcome, Status: record.Status, ExitStatus: new(record.ExitStatus()),
 			note: live.Note{Boot: record.Boot}, history: h,
 		}
 		if c := record.Cleanup; c != nil {

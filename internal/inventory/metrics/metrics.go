@@ -15,8 +15,15 @@ import (
 	"github.com/cgrun/cgrun/internal/text"
 )
 
-// maxAbandonedSeries bounds the series that name single runs.
-const maxAbandonedSeries = 100
+const (
+	// maxAbandonedSeries bounds the series that name single runs.
+	maxAbandonedSeries = 100
+	// maxUnits bounds the unit names that have series. Each user has that many, so that
+	// nobody can crowd out another's jobs.
+	maxUnits = 200
+	// noRecord is the status that "wait" gives for a run that ended without a record.
+	noRecord = 123
+)
 
 // gauge is one metric: its values by label set.
 type gauge struct {
@@ -38,6 +45,24 @@ func Format(runs []inventory.Run, caller string) string {
 	oldest := declare("cgrun_oldest_run_age_seconds", "Age of the oldest of those runs.")
 	abandoned := declare("cgrun_abandoned_run_info", "The oldest abandoned runs, up to 100.")
 	recent := declare("cgrun_recent_runs", "Recorded runs that ended in the last hour.")
+
+	status := declare("cgrun_unit_last_exit_status", "Exit status of the last finished run of a unit name.")
+	duration := declare("cgrun_unit_last_duration_seconds", "How long that run took.")
+	success := declare("cgrun_unit_last_success_timestamp_seconds", "When a run of that name last succeeded, or 0 if none is recorded.")
+	omitted := declare("cgrun_units_omitted", "Unit names that have no series, because a user has more than 200.")
+
+	named := map[string]int{}
+	for _, job := range inventory.Jobs(runs) {
+		r := job.Last
+		if named[r.User]++; named[r.User] > maxUnits {
+			omitted[labelSet("user", r.User)]++
+			continue
+		}
+		labels := labelSet("user", r.User, "unit", fmt.Sprintf("%.255s", r.Unit))
+		status[labels] = float64(*cmp.Or(r.ExitStatus, new(noRecord)))
+		duration[labels] = float64(r.Duration().Milliseconds()) / 1000
+		success[labels] = float64(max(job.LastSuccess.Unix(), 0))
+	}
 
 	users := map[string]bool{caller: true}
 	for _, r := range runs {

@@ -40,6 +40,7 @@ type PruneOptions struct {
 // Prune removes the files of the ended runs that are beyond the bounds of age and
 // count, and returns their ids. A run that ended without a record is kept as long
 // as one with a record, so that its unit name does not come to mean an earlier run.
+// The count spares the latest run and the latest success of each recent unit name.
 func Prune(h report.History, o PruneOptions) ([]string, error) {
 	dir, err := os.OpenFile(h.Dir, os.O_RDONLY|unix.O_DIRECTORY, 0)
 	if errors.Is(err, fs.ErrNotExist) {
@@ -52,9 +53,10 @@ func Prune(h report.History, o PruneOptions) ([]string, error) {
 	runs, err := endedRuns(dir, !o.DryRun)
 	failures := []error{err}
 	before := cmp.Or(o.Before, time.Now().Add(-maxAge))
+	latest := latestIDs(h, !o.DryRun)
 	var pruned []string
 	for i, r := range runs {
-		if i < maxRecords && !time.Unix(0, r.saved).Before(before) {
+		if (i < maxRecords || latest[r.id]) && !time.Unix(0, r.saved).Before(before) {
 			if !o.DryRun && r.provisional {
 				r.makeFinal(h.Dir)
 			}

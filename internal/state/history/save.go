@@ -28,6 +28,9 @@ func Save(h report.History, r *report.Report) error {
 		return fmt.Errorf("record the run in %s: %w", h.Dir, err)
 	}
 	_ = unix.Unlink(layout.Provisional.Path(h.Dir, r.ID))
+	if r.Unit != "" {
+		noteLatest(h, r)
+	}
 	if pruneDue(h) {
 		// The record is stored. What cannot be pruned now is tried again.
 		_, _ = Prune(h, PruneOptions{})
