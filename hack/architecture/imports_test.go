@@ -29,7 +29,7 @@ var layers = []string{
 	"pkg/bwrap",
 	"sandbox",
 	"sandbox/launch",
-	"sandbox/fakehost  sandbox/gitguard  sandbox/oci  sandbox/pid1  sandbox/trusted  sandbox/watch",
+	"sandbox/castore  sandbox/fakehost  sandbox/gitguard  sandbox/oci  sandbox/pid1  sandbox/trusted  sandbox/watch",
 	"sandbox/fsuser  sandbox/network  sandbox/view",
 	"gateway  sandbox/hostfs  sandbox/procattr  sandbox/seccomp",
 	"gateway/secret",

@@ -38,6 +38,7 @@ func (s *Sandbox) Environ(env []string) []string {
 	if env == nil {
 		env = s.Env
 	}
+	env = s.Secrets.ConcealEnv(env)
 	if home, ok := lookupEnv(env, "HOME"); s.bundle == nil && (!ok || s.builder.Home.Path == view.FallbackHome && home == s.Home) {
 		env = overlay(env, []string{"HOME=" + s.builder.Home.Path})
 	}
@@ -51,7 +52,7 @@ func (s *Sandbox) Environ(env []string) []string {
 		}
 		env = overlay(env, []string{"PATH=" + path})
 	}
-	return overlay(env, s.bridge.Variables())
+	return overlay(env, slices.Concat(s.bridge.Variables(), s.secretVariables()))
 }
 
 func lookupEnv(env []string, name string) (string, bool) {

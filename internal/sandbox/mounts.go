@@ -57,6 +57,7 @@ func (s *Sandbox) buildView() (err error) {
 	if s.ShowCgroup && s.bundle == nil {
 		b.AddCgroup()
 	}
+	s.addCertificates()
 	launch.AddInitMount(b.View, b.UID)
 	return b.Finish(s.Dir)
 }

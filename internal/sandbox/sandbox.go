@@ -9,6 +9,8 @@ import (
 	specs "github.com/opencontainers/runtime-spec/specs-go"
 
 	"github.com/cgrun/cgrun/internal/fault"
+	"github.com/cgrun/cgrun/internal/gateway/secret"
+	"github.com/cgrun/cgrun/internal/sandbox/castore"
 	"github.com/cgrun/cgrun/internal/sandbox/fsuser"
 	"github.com/cgrun/cgrun/internal/sandbox/hostfs"
 	"github.com/cgrun/cgrun/internal/sandbox/launch"
@@ -55,9 +57,13 @@ type Sandbox struct {
 	Request
 	// Resources are the limits that a bundle asks for, for the caller to apply.
 	Resources *specs.LinuxResources
+	// Secrets has the real values, for the caller to conceal in further commands.
+	Secrets secret.Config
 
 	policy  Policy
 	builder *view.Builder
+	// certificates is nil if the sandbox has no network.
+	certificates *castore.Store
 	// bundle is nil unless the policy names one.
 	bundle   *oci.Bundle
 	bridge   *network.Bridge
@@ -74,9 +80,9 @@ func Prepare(policy Policy, request Request) (*Sandbox, error) {
 	if err := policy.Validate(); err != nil {
 		return nil, err
 	}
-	if secrets, err := policy.FindSecrets(request.Env); err != nil {
+	if err := s.takeSecrets(); err != nil {
 		return nil, err
-	} else if len(secrets.Secrets) > 0 {
+	} else if len(s.Secrets.Secrets) > 0 {
 		return nil, fault.New(report.CodeCannotEnforce, fault.Secrets, "the gateway cannot keep a secret yet", "")
 	}
 	bwrap, err := launch.FindBwrap()

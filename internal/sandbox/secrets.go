@@ -2,8 +2,10 @@ package sandbox
 
 import (
 	"os"
+	"slices"
 
 	"github.com/cgrun/cgrun/internal/gateway/secret"
+	"github.com/cgrun/cgrun/internal/sandbox/castore"
 )
 
 func (p Policy) forSecrets() secret.Policy {
@@ -19,4 +21,41 @@ func (p Policy) FindSecrets(env []string) (secret.Config, error) {
 		}
 		return os.Getenv(name)
 	})
+}
+
+// takeSecrets finds the real values, takes them out of the command's arguments, and
+// allows their hosts.
+func (s *Sandbox) takeSecrets() (err error) {
+	if s.Secrets, err = s.policy.FindSecrets(s.Env); err != nil {
+		return err
+	}
+	s.Args, s.policy.AllowHosts = s.Secrets.Conceal(s.Args), slices.Clone(s.policy.AllowHosts)
+	for _, one := range s.Secrets.Secrets {
+		for _, host := range one.Hosts {
+			s.policy.AllowHosts = append(s.policy.AllowHosts, host.String())
+		}
+	}
+	return nil
+}
+
+// addCertificates tells the programs of a sandbox that has a network which authorities to trust.
+func (s *Sandbox) addCertificates() {
+	if s.policy.Network != HostNetwork && len(s.policy.AllowHosts) == 0 {
+		return
+	}
+	command := func(name string) string {
+		value, _ := lookupEnv(s.Env, name)
+		return value
+	}
+	s.certificates = castore.Add(s.builder, castore.Request{
+		Command: command, Caller: os.Getenv, Inherit: s.bundle == nil, HasAuthority: len(s.Secrets.Secrets) > 0,
+	})
+}
+
+// secretVariables returns the stand-ins and the CA variables.
+func (s *Sandbox) secretVariables() []string {
+	if s.certificates == nil {
+		return nil
+	}
+	return slices.Concat(s.Secrets.Variables(), s.certificates.Variables)
 }

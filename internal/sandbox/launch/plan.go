@@ -90,7 +90,7 @@ func NewPlan(bwrap Bwrap, v view.View, namespaces []string, id Identity) (Plan, 
 		p.addEntry(e)
 	}
 	for _, e := range entries {
-		if e.RemountReadOnly || e.Kind == view.Hidden && !e.IsFile {
+		if e.RemountReadOnly && e.Kind != view.OwnFile || e.Kind == view.Hidden && !e.IsFile {
 			p.addOptions("--remount-ro", e.Path)
 		}
 	}
@@ -145,8 +145,12 @@ func (p *Plan) addEntry(e view.Entry) {
 		}
 		p.addOptions("--tmpfs", e.Path)
 	case view.OwnFile:
-		// A copy and not a mount, so that git can replace it by rename.
-		p.addOptions("--perms", "0644", "--file", p.data(e.Source), e.Path)
+		// Unless it is read-only it is a copy and not a mount, so that git can replace it by rename.
+		how := "--file"
+		if e.RemountReadOnly {
+			how = "--ro-bind-data"
+		}
+		p.addOptions("--perms", "0644", how, p.data(e.Source), e.Path)
 	case view.Cgroup:
 		p.CgroupMounts = append(p.CgroupMounts, cgroupMount{len(p.Options), e.Path})
 	case view.Symlink:
