@@ -81,6 +81,7 @@ func (inv Inventory) Collect(ctx context.Context, o CollectOptions) ([]Removal, 
 		}
 	}
 	g.pruneFiles(found.runs)
+	g.removeDeadSockets()
 	return g.removals, ctx.Err()
 }
 
