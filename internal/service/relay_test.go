@@ -3,6 +3,7 @@ package service
 import (
 	"fmt"
 	"os"
+	"os/exec"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -49,7 +50,11 @@ func relayed(t *testing.T, run Run, datagrams ...string) (arrived []string) {
 
 func TestRelay(t *testing.T) {
 	own := Run{Leader: os.Getpid(), UID: os.Getuid()}
-	parent := fmt.Sprint("MAINPID=", os.Getppid())
+	// A child is sure to be in this process's cgroup, which the parent is not.
+	child := exec.Command("sleep", "600")
+	must.Do(t, child.Start())
+	t.Cleanup(func() { _, _ = child.Process.Kill(), child.Wait() })
+	handOver := fmt.Sprint("MAINPID=", child.Process.Pid)
 	for name, c := range map[string]struct {
 		run        Run
 		sent, want []string
@@ -63,8 +68,8 @@ func TestRelay(t *testing.T) {
 		"nothing malformed":              {own, []string{"READY=1\x00\nSTATUS=x", "", "READY", "STATUS=" + strings.Repeat("x", maxMessageBytes)}, nil},
 		"no stranger":                    {Run{Leader: own.Leader, UID: own.UID, Cgroup: "/elsewhere"}, []string{"READY=1", "BARRIER=1"}, nil},
 		"only the main process":          {Run{Leader: os.Getppid()}, []string{"READY=1", "BARRIER=1"}, []string{"BARRIER=1 +fd"}},
-		"a main process that hands over": {own, []string{parent + "\nSTATUS=over", "READY=1"}, []string{"STATUS=over"}},
-		"a widened access":               {own, []string{parent + "\nNOTIFYACCESS=all", "READY=1"}, []string{"NOTIFYACCESS=all", "READY=1"}},
+		"a main process that hands over": {own, []string{handOver + "\nSTATUS=over", "READY=1"}, []string{"STATUS=over"}},
+		"a widened access":               {own, []string{handOver + "\nNOTIFYACCESS=all", "READY=1"}, []string{"NOTIFYACCESS=all", "READY=1"}},
 		"a bound unit":                   {Run{Leader: own.Leader, BoundToService: true}, []string{"STOPPING=1\nSTATUS=bye"}, []string{"STATUS=bye"}},
 	} {
 		t.Run(name, func(t *testing.T) {
