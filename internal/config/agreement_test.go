@@ -60,6 +60,7 @@ func (s samples) valuesFor(o *Option) []string {
 		"inherit|null|FILE": {"null", filepath.Join(s.dir, "limits.json")},
 		"DIR":               {s.dir},
 		"PATH":              {s.dir},
+		"~/DIR":             {"~/.tool", "/usr"},
 		"USER":              {"root", "54321"},
 		"GROUP":             {"54321"},
 		"NAME":              {"name", "name.service", strings.Repeat("n", 300)},
@@ -81,7 +82,7 @@ func (s samples) valuesFor(o *Option) []string {
 func isCircumstantial(refusal *report.Error) bool {
 	return refusal.Code != report.CodeInvalid || slices.Contains([]fault.Field{
 		fault.Stdin, fault.Files, fault.User, fault.Group, fault.Dir, fault.ReportFile, fault.CgroupParent,
-		fault.ReadOnly, fault.Writable, fault.Hidden, fault.Tmpfs, fault.Rootfs, fault.Bundle, fault.Secrets,
+		fault.ReadOnly, fault.Writable, fault.Hidden, fault.Tmpfs, fault.State, fault.Rootfs, fault.Bundle, fault.Secrets,
 	}, fault.Field(refusal.Field))
 }
 

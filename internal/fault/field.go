@@ -69,6 +69,8 @@ const (
 	Hidden     Field = "Sandbox.Hidden"
 	Tmpfs      Field = "Sandbox.Tmpfs"
 	Cache      Field = "Sandbox.Cache"
+	State      Field = "Sandbox.State"
+	Toolchains Field = "Sandbox.Toolchains"
 	Git        Field = "Sandbox.Git"
 	Network    Field = "Sandbox.Network"
 	AllowHosts Field = "Sandbox.AllowHosts"

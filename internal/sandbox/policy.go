@@ -15,6 +15,8 @@ import (
 type Policy struct {
 	ReadOnly, Writable, Hidden, Tmpfs []string
 	Cache                             bool
+	State                             []string
+	Toolchains                        bool
 	Git                               GitAccess
 	Network                           Network
 	AllowHosts, Publish               []string
@@ -45,7 +47,8 @@ func (p Policy) Validate() error {
 func (p Policy) forView() view.Policy {
 	return view.Policy{
 		ReadOnly: p.ReadOnly, Writable: p.Writable, Hidden: p.Hidden, Tmpfs: p.Tmpfs,
-		Cache: p.Cache, Rootfs: p.Rootfs, HostNetwork: p.Network == HostNetwork,
+		Cache: p.Cache, State: p.State, Toolchains: p.Toolchains,
+		Rootfs: p.Rootfs, HostNetwork: p.Network == HostNetwork,
 	}
 }
 
@@ -69,7 +72,11 @@ func (p Policy) checkCombination() error {
 		return invalid(field, fmt.Sprintf("%s needs the gateway, which %s goes around", field, hostNetwork), "keep one")
 	case p.Rootfs != "" && p.Bundle != "":
 		return invalid(fault.Rootfs, fmt.Sprintf("a %s has its own root, so %s cannot apply", fault.Bundle, fault.Rootfs), "keep one")
-	case len(p.ReadOnly)+len(p.Writable)+len(p.Hidden)+len(p.Tmpfs) > view.MaxMounts:
+	case p.Bundle != "" && len(p.State) > 0:
+		return invalid(fault.State, fmt.Sprintf("a %s has its own home directory, so %s cannot apply", fault.Bundle, fault.State), "keep one")
+	case p.Bundle != "" && p.Toolchains:
+		return invalid(fault.Toolchains, fmt.Sprintf("a %s has its own programs, so %s cannot apply", fault.Bundle, fault.Toolchains), "keep one")
+	case len(p.ReadOnly)+len(p.Writable)+len(p.Hidden)+len(p.Tmpfs)+len(p.State) > view.MaxMounts:
 		return invalid(fault.Sandbox, fmt.Sprintf("the sandbox takes at most %d paths", view.MaxMounts), "name a few directories in place of many paths")
 	}
 	return nil

@@ -7,7 +7,9 @@ import "github.com/cgrun/cgrun/internal/sandbox"
 // else.
 //
 // A path may be relative to the working directory or begin with "~/". Where
-// paths overlap the more specific one wins, whatever the order.
+// paths overlap the more specific one wins, whatever the order. A "-" before
+// "/", "~/" or "./" marks a path that may be absent. ReadOnly and Hidden also
+// take a shell's patterns, with "**" for any number of directories.
 type Policy struct {
 	// ReadOnly and Writable are the host's paths to show, at the same place.
 	ReadOnly []string
@@ -16,9 +18,16 @@ type Policy struct {
 	Hidden []string
 	// Tmpfs directories start empty, and what is written to them vanishes.
 	Tmpfs []string
-	// Cache keeps ~/.cache from one run to the next, apart from the user's own
-	// and from every other project's.
+	// Cache keeps ~/.cache and the package managers' downloads from one run to
+	// the next, apart from the user's own and from every other project's.
 	Cache bool
+	// State names further directories in home to keep in that way, such as
+	// "~/.config/tool". Each is empty in a project's first run.
+	State []string
+	// Toolchains shows, read-only, the compilers and interpreters that pyenv, uv,
+	// pipx, nvm, asdf, mise, rustup and Go have installed for the user, and the
+	// active Python environment.
+	Toolchains bool
 	// Git is GitCommit if empty.
 	Git GitAccess
 

@@ -23,7 +23,8 @@ import (
 // Policy is the part of a sandbox's policy that concerns files.
 type Policy struct {
 	ReadOnly, Writable, Hidden, Tmpfs []string
-	Cache                             bool
+	State                             []string
+	Cache, Toolchains                 bool
 	Rootfs                            string
 	// HostNetwork makes the host's resolver settings visible.
 	HostNetwork bool
@@ -85,6 +86,8 @@ type Builder struct {
 	// Missing lists the host's directories that must be created before the launch.
 	Missing  []MissingDir
 	Warnings []string
+	// Variables, each NAME=VALUE, tell the toolchains that are shown where they are.
+	Variables []string
 
 	policy Policy
 	caller Caller

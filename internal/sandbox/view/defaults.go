@@ -1,6 +1,7 @@
 package view
 
 import (
+	"cmp"
 	"fmt"
 	"path/filepath"
 	"slices"
@@ -45,9 +46,18 @@ func (b *Builder) AddDefaults(guard Guard, commands []string, privateInEtc func(
 	if err != nil {
 		return err
 	}
-	if err := b.addCache(); err != nil || b.policy.Rootfs != "" {
+	if err := cmp.Or(b.addCaches(), b.addState()); err != nil {
 		return err
 	}
+	b.addToolchains()
+	if b.policy.Rootfs == "" {
+		err = b.showCommands(commands)
+	}
+	b.addSessionFiles()
+	return err
+}
+
+func (b *Builder) showCommands(commands []string) error {
 	b.showSymlinkedPrograms()
 	for _, name := range commands {
 		if err := b.showCommand(name); err != nil {

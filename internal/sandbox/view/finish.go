@@ -22,6 +22,7 @@ func (b *Builder) Finish(dir string) error {
 	}
 	v := b.View
 	v.dropNeedlessHiding(dir)
+	b.makeRoomForSymlinks()
 	b.splitImage()
 	for _, e := range v.Sorted() {
 		parent := v.parent(e.Path)

@@ -19,6 +19,17 @@ type rule struct {
 	text string
 	// err is why the path could not be followed to its end.
 	err error
+	// optional means that the path may be absent.
+	optional bool
+	// fromPattern means that the path is one match of a pattern.
+	fromPattern bool
+}
+
+// isOptional reports whether a path is marked with "-", as in systemd's units. The mark counts
+// only before "/", "~/", "./" and "../", so that a file's name can begin with "-".
+func isOptional(text string) bool {
+	first, _, hasSlash := strings.Cut(text, "/")
+	return hasSlash && (first == "-" || first == "-~" || first == "-." || first == "-..")
 }
 
 func (r rule) String() string { return r.Kind.field().Is(r.text) }
@@ -49,7 +60,11 @@ func (p Policy) rules() []rule {
 		paths []string
 	}{{Writable, p.Writable}, {ReadOnly, p.ReadOnly}, {Hidden, p.Hidden}, {Tmpfs, p.Tmpfs}} {
 		for _, text := range group.paths {
-			rules = append(rules, rule{Kind: group.kind, text: text})
+			r := rule{Kind: group.kind, text: text, optional: isOptional(text)}
+			if r.optional {
+				r.text = text[1:]
+			}
+			rules = append(rules, r)
 		}
 	}
 	return rules
@@ -57,6 +72,11 @@ func (p Policy) rules() []rule {
 
 // Validate refuses a path that would be wrong on any host.
 func (p Policy) Validate() error {
+	for _, text := range p.State {
+		if !strings.HasPrefix(text, "~/") && !filepath.IsAbs(text) || strings.ContainsRune(text, 0) {
+			return fault.New(report.CodeInvalid, fault.State, fault.State.Is(strconv.Quote(text))+": not a directory below the home directory", "begin it with ~/")
+		}
+	}
 	for _, r := range p.rules() {
 		if r.text == "" || strings.ContainsRune(r.text, 0) {
 			r.text = strconv.Quote(r.text)
@@ -106,6 +126,9 @@ func (b *Builder) ApplyPolicy(protect func() error) error {
 // addGrants shows the read-only and writable paths that exist, except those
 // behind an untrusted symbolic link.
 func (b *Builder) addGrants() error {
+	if err := b.expandPatterns(ReadOnly); err != nil {
+		return err
+	}
 	for _, r := range b.rules {
 		if _, linked := b.UntrustedSymlink(r.Resolved); linked || !r.Kind.IsBind() || r.Info == nil {
 			continue
@@ -120,6 +143,9 @@ func (b *Builder) addGrants() error {
 // addRestrictions adds the hidden and tmpfs paths, and refuses a path that
 // must exist and does not.
 func (b *Builder) addRestrictions() error {
+	if err := b.expandPatterns(Hidden); err != nil {
+		return err
+	}
 	for _, r := range b.rules {
 		// Under a root other than the host's, the path means that root's file.
 		if path := filepath.Clean(b.expand(r.text)); !r.Kind.IsBind() && b.View.isForeign(path) {
@@ -134,11 +160,14 @@ func (b *Builder) addRestrictions() error {
 			if r.Kind != Hidden || b.isUntrusted(r.Path) {
 				err = r.invalid(r.err.Error(), "")
 			}
+		case r.optional && r.Info == nil:
 		case r.Kind == Tmpfs && r.Info != nil && !r.IsDir():
 			err = r.invalid("not a directory", "use "+fault.Hidden.String()+" for a file")
 		case r.Kind == Tmpfs, r.Kind == Hidden && r.Info != nil:
 			err = b.addRule(r)
 		case r.Info != nil:
+		case r.Kind == Hidden && strings.HasPrefix(r.text, "$"):
+			err = r.invalid("variables are not expanded", "write the path in full, or begin it with ~/")
 		case r.Kind == Writable, r.Kind == ReadOnly && !b.isUntrusted(r.Path):
 			err = r.invalid(r.Path+" does not exist", "create it, or leave it out")
 		}

@@ -157,6 +157,16 @@ func (v View) isPrivate(path string) bool {
 	return ok && e.Kind.IsMount() && !e.Kind.IsBind()
 }
 
+// hasBelow reports whether the view has an entry inside dir.
+func (v View) hasBelow(dir string) bool {
+	for path := range v {
+		if path != dir && hostfs.Within(path, dir) {
+			return true
+		}
+	}
+	return false
+}
+
 // Sorted returns the entries, parents first.
 func (v View) Sorted() []Entry {
 	entries := make([]Entry, 0, len(v))

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"slices"
+	"strings"
 	"testing"
 
 	"github.com/cgrun/cgrun/internal/fault"
@@ -25,6 +26,8 @@ type scene struct {
 	files        []string
 	policy       view.Policy
 	dir, command string
+	// environ has the caller's variables.
+	environ []string
 	// want is how the view differs from the default one.
 	want []string
 }
@@ -33,7 +36,12 @@ func (s scene) build() (*view.Builder, error) {
 	files := fakehost.New(append([]string{
 		"/usr/bin/sh = #!", "/bin -> usr/bin", "/etc/hosts", "/tmp/", "/home/ann/.ssh/id", "/home/ann/project/",
 	}, s.files...)...)
-	caller := view.Caller{UID: fakehost.UID, Home: "/home/ann", AccountHome: "/home/ann", CurrentDir: "/", SearchPath: "/usr/bin"}
+	caller := view.Caller{UID: fakehost.UID, Home: "/home/ann", AccountHome: "/home/ann", CurrentDir: "/", SearchPath: "/usr/bin", Environ: s.environ}
+	for _, entry := range s.environ {
+		if path, ok := strings.CutPrefix(entry, "PATH="); ok {
+			caller.SearchPath = path
+		}
+	}
 	b := view.New(files, s.policy, caller, cmp.Or(s.dir, "/home/ann/project"))
 	if err := b.AddDefaults(noGuard{}, []string{cmp.Or(s.command, "sh")}, func() []hostfs.Private { return nil }); err != nil {
 		return nil, err
@@ -76,9 +84,6 @@ func TestAPolicyBecomesMounts(t *testing.T) {
 			files: []string{project + "/real/", project + "/docs -> real"}, policy: view.Policy{ReadOnly: []string{"docs"}},
 			want: []string{"+ro " + project + "/real", "+watch " + project + "/docs", "+watch " + project + "/real"},
 		},
-		"each project has its own cache": {
-			policy: view.Policy{Cache: true}, want: []string{"+rw /home/ann/.cache /home/ann/.cache/cgrun/sandbox/3" + project},
-		},
 		"the host's network brings its resolver": {
 			files: []string{"/etc/resolv.conf -> ../run/resolv.conf", "/run/resolv.conf"}, policy: view.Policy{HostNetwork: true},
 			want: []string{"+ro /run/resolv.conf"},
@@ -113,6 +118,12 @@ func TestARefusalHasACodeAndAField(t *testing.T) {
 		{scene{files: planted, policy: view.Policy{Rootfs: "out"}}, report.CodeUnsafe, fault.Rootfs},
 		{scene{policy: view.Policy{Writable: []string{"absent"}}}, report.CodeInvalid, fault.Writable},
 		{scene{policy: view.Policy{Tmpfs: []string{"absent"}}}, report.CodeInvalid, fault.Tmpfs},
+		{scene{policy: view.Policy{Hidden: []string{"$HOME/.ssh"}}}, report.CodeInvalid, fault.Hidden},
+		{scene{policy: view.Policy{ReadOnly: []string{"~/*.absent"}}}, report.CodeInvalid, fault.ReadOnly},
+		{scene{files: planted, policy: view.Policy{ReadOnly: []string{"o*"}}}, report.CodeUnsafe, fault.ReadOnly},
+		{scene{policy: view.Policy{State: []string{"~/../bob"}}}, report.CodeInvalid, fault.State},
+		{scene{policy: view.Policy{State: []string{"~/.ssh/id"}}}, report.CodeInvalid, fault.State},
+		{scene{policy: view.Policy{State: []string{"~/.tool"}, ReadOnly: []string{"~"}}}, report.CodeInvalid, fault.State},
 		{scene{policy: view.Policy{Hidden: []string{"/"}}}, report.CodeInvalid, fault.Hidden},
 	} {
 		_, err := c.build()
