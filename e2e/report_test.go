@@ -167,7 +167,8 @@ func checkRemoved(r *report.Report) error {
 	if r.Cleanup == nil {
 		return errors.New("the report names no scope")
 	}
-	if err := checkCgroupRemoved(r); err != nil || r.Cleanup.Cgroup.Backend != "systemd" {
+	// A step's unit is its run's.
+	if err := checkCgroupRemoved(r); err != nil || r.Step != 0 || r.Cleanup.Cgroup.Backend != "systemd" {
 		return err
 	}
 	scope := r.Cleanup.Cgroup

@@ -54,7 +54,9 @@ func (l *launch) exec() error {
 	if l.Run, err = config.BuildStep(id, l.request(caller)); err != nil {
 		return l.refuse(err)
 	}
-	warn(l.Warnings)
+	if warn(l.Warnings); l.asShell {
+		l.Step.Env, l.Step.OnlyEnv = append(caller.Environ, l.Step.Env...), true
+	}
 	run, err := runner.Connect(id)
 	switch {
 	case err != nil:

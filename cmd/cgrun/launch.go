@@ -38,6 +38,8 @@ type launch struct {
 	command []string
 	// target is the run that "exec" names, if it names one.
 	target *string
+	// asShell gives a step its caller's variables, in place of its run's.
+	asShell bool
 	// Run is what they come to, together with the configuration files.
 	config.Run
 

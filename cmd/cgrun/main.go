@@ -6,13 +6,21 @@ package main
 
 import (
 	"os"
+	"path/filepath"
+	"strings"
 
 	"github.com/cgrun/cgrun/internal/jobctl"
+	"github.com/cgrun/cgrun/internal/sandbox"
 	"github.com/cgrun/cgrun/pkg/runner"
 )
 
 func main() {
 	runner.Init()
 	jobctl.DieQuietly()
-	os.Exit(execute(os.Args[1:]))
+	args := os.Args[1:]
+	// A login shell has a dash before its name.
+	if strings.TrimPrefix(filepath.Base(os.Args[0]), "-") == sandbox.ShellName {
+		args = append([]string{shellVerb}, args...)
+	}
+	os.Exit(execute(args))
 }

@@ -49,6 +49,10 @@ func dispatch(args []string) error {
 		l = newOpenLaunch()
 	case "exec":
 		l = &launch{verb: execVerb}
+	case shellVerb:
+		if !slices.Equal(args[1:], []string{"--help"}) {
+			return standInForShell(args[1:])
+		}
 	}
 	if l != nil && l.parse(args[1:]) {
 		return l.run()
@@ -96,7 +100,7 @@ func newRoot(args []string) *cobra.Command {
 	root.Flags().Bool("version", false, "print cgrun's version")
 	run := newRunCommand(args)
 	open, exec := newOpenCommand(args), newExecCommand(args)
-	root.AddCommand(run, open, exec, newEventsCommand(), newUpdateCommand(), newProfileCommand())
+	root.AddCommand(run, open, exec, newShellCommand(), newEventsCommand(), newUpdateCommand(), newProfileCommand())
 	root.AddCommand(operationCommands()...)
 	addCompletionCommand(root)
 

@@ -27,7 +27,7 @@ func (d *draft) applySettings(files []Setting, onTerminal bool) error {
 		d.Spec.History = report.DefaultHistory()
 	}
 	if d.stepOf == nil {
-		d.Spec.Sandbox = d.sandbox.chosen()
+		d.Spec.Sandbox, d.Spec.AllowSteps = d.sandbox.chosen(), d.sandbox.allowSteps
 	}
 	if err != nil {
 		return err
@@ -84,7 +84,7 @@ func (d *draft) checkContradictions() error {
 // fitCircumstances completes the Spec with all that depends on the command, the
 // caller or the host.
 func (d *draft) fitCircumstances() error {
-	for _, step := range []func() error{d.chooseCommand, d.lookUpUser, d.buildEnvironment, d.connectStreams, d.passFiles, d.checkRereadable} {
+	for _, step := range []func() error{d.chooseCommand, d.lookUpUser, d.buildEnvironment, d.connectStreams, d.passFiles, d.findStepsProgram, d.checkRereadable} {
 		if err := step(); err != nil {
 			return err
 		}

@@ -14,10 +14,11 @@ const sandboxTitle = "Sandbox"
 // sandbox, so that none is ever accepted and then not enforced.
 type sandboxSettings struct {
 	// on and off are whether --sandbox was last set to true or to false.
-	on, off  bool
-	policy   bwrap.Policy
-	git, net string
-	keep     []int
+	on, off    bool
+	policy     bwrap.Policy
+	git, net   string
+	allowSteps bool
+	keep       []int
 }
 
 func (s *sandboxSettings) options() []Option {
@@ -38,6 +39,7 @@ func (s *sandboxSettings) options() []Option {
 		list("secret", fault.Secrets, "NAME=HOST[,...]", "give the command a stand-in for $NAME, and these hosts the real value", &p.Secrets),
 		list("secret-if-set", fault.SecretsIfSet, "NAME=HOST[,...]", "the same, but skipped if $NAME is unset or empty", &p.SecretsIfSet),
 		list("secret-header", fault.SecretHeaders, "HEADER", "replace a stand-in in this HTTP header too", &p.SecretHeaders),
+		toggle("allow-steps", fault.AllowSteps, `put cgrun on the sandbox's PATH, so that "cgrun exec -- COMMAND" starts a step from inside`, &s.allowSteps),
 		repeated("keep-fd", fault.Files, "N", "let an inherited descriptor in", func(value string) error {
 			fd, err := parseInt(value, 3, math.MaxInt32)
 			if err == nil {
@@ -52,7 +54,7 @@ func (s *sandboxSettings) options() []Option {
 
 // adjusted reports whether any option but --sandbox was given.
 func (s *sandboxSettings) adjusted() bool {
-	return s.git != "" || s.net != "" || len(s.keep) > 0 || !reflect.ValueOf(s.policy).IsZero()
+	return s.git != "" || s.net != "" || len(s.keep) > 0 || s.allowSteps || !reflect.ValueOf(s.policy).IsZero()
 }
 
 // chosen returns the policy so far, or nil if no option asks for a sandbox.

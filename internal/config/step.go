@@ -143,3 +143,11 @@ func (d *draft) sandboxed() (bool, error) {
 	run, err := d.describeRun()
 	return run.Sandboxed, err
 }
+
+// findStepsProgram chooses this executable as the cgrun that a sandbox gets.
+func (d *draft) findStepsProgram() (err error) {
+	if d.Spec.AllowSteps {
+		d.Spec.StepsProgram, err = os.Executable()
+	}
+	return fault.Tag(report.CodeUnavailable, fault.AllowSteps, err)
+}

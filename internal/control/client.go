@@ -15,6 +15,7 @@ import (
 
 	"github.com/cgrun/cgrun/internal/fault"
 	"github.com/cgrun/cgrun/internal/linux/fdpass"
+	"github.com/cgrun/cgrun/internal/sandbox"
 	"github.com/cgrun/cgrun/internal/state/layout"
 	"github.com/cgrun/cgrun/internal/state/runid"
 	"github.com/cgrun/cgrun/pkg/report"
@@ -77,7 +78,7 @@ func InSandboxOf(id string) bool {
 		return false
 	}
 	_, outside := FindOf(os.Geteuid(), id)
-	_, err := os.Lstat(SandboxSocket)
+	_, err := os.Lstat(sandbox.StepSocket)
 	return outside != nil && err == nil
 }
 
@@ -95,13 +96,13 @@ func Connect(id string) (client *Client, within int, err error) {
 		return client, within, nil
 	}
 	// The variable may have been dropped, and a sandbox has no use for it.
-	if _, statErr := os.Lstat(SandboxSocket); statErr == nil {
-		return &Client{dial: func() (int, error) { return connect(SandboxSocket, nil) }, inSandbox: true}, within, nil
+	if _, statErr := os.Lstat(sandbox.StepSocket); statErr == nil {
+		return &Client{dial: func() (int, error) { return connect(sandbox.StepSocket, nil) }, inSandbox: true}, within, nil
 	}
 	if own == "" {
 		return nil, 0, fault.New(report.CodeNotFound, fault.ID, "no run is named, and this process is not part of one", "")
 	}
-	return nil, 0, fault.New(report.CodeNotFound, fault.ID, "run "+own+" takes no steps from here", "if this is a sandbox, start it so that it allows steps")
+	return nil, 0, fault.New(report.CodeNotFound, fault.ID, "run "+own+" takes no steps from here", "if this is a sandbox, start it with "+fault.AllowSteps.String())
 }
 
 // Ended returns a client for a run that never started.

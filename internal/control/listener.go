@@ -36,6 +36,17 @@ func Listen(path string) (*Listener, error) {
 	return &Listener{os.NewFile(uintptr(fd), path), path}, nil
 }
 
+// NewUnbound returns a listener whose socket another process is to bind, in a file system
+// that this one cannot reach. The listener must not be served before then.
+func NewUnbound() (*Listener, *os.File, error) {
+	fd, err := newSocket()
+	if err != nil {
+		return nil, nil, err
+	}
+	l := &Listener{file: os.NewFile(uintptr(fd), "socket for steps")}
+	return l, l.file, nil
+}
+
 func newSocket() (int, error) {
 	fd, err := unix.Socket(unix.AF_UNIX, unix.SOCK_STREAM|unix.SOCK_CLOEXEC|unix.SOCK_NONBLOCK, 0)
 	return fd, os.NewSyscallError("socket", err)
@@ -82,9 +93,11 @@ func (l *Listener) accept() (int, error) {
 
 // Close removes the socket. It accepts nil, and may be called again.
 func (l *Listener) Close() {
-	if l != nil && l.path != "" {
-		_ = unix.Unlink(l.path)
-		_ = l.file.Close()
-		l.path = ""
+	if l == nil {
+		return
 	}
+	if l.path != "" {
+		_ = unix.Unlink(l.path)
+	}
+	_, l.path = l.file.Close(), ""
 }

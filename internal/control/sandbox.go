@@ -9,9 +9,6 @@ import (
 	"github.com/cgrun/cgrun/pkg/report"
 )
 
-// SandboxSocket is where a sandbox that may start steps finds the socket for that.
-const SandboxSocket = "/run/cgrun/steps"
-
 // ceilingFiles are the cgroup files that a sandbox may set for a step. Each can only take
 // something away from that step. Weights and protections would take from its siblings.
 var ceilingFiles = []string{"memory.max", "memory.high", "memory.swap.max", "cpu.max", "cpuset.cpus", "pids.max"}

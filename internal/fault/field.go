@@ -63,6 +63,8 @@ const (
 	Pids       Field = "Scope.Limits.Resources.Pids.Limit"
 	OOM        Field = "Scope.Limits.OOM"
 
+	AllowSteps Field = "AllowSteps"
+
 	Sandbox    Field = "Sandbox"
 	ReadOnly   Field = "Sandbox.ReadOnly"
 	Writable   Field = "Sandbox.Writable"

@@ -173,6 +173,7 @@ func (s *stepOfRun) inspect(d *Details) error {
 		return fmt.Errorf("the controller of %s did not describe it", d.ID)
 	}
 	progress := reply.Live[0]
+	s.run.User = d.User
 	d.Run = s.run.liveStep(progress)
 	d.Limits, d.Usage = progress.Report.Limits, progress.Report.Usage
 	if timeout := d.Limits.TimeoutSeconds; timeout != nil {

@@ -58,6 +58,9 @@ func (s *Sandbox) buildView() (err error) {
 		b.AddCgroup()
 	}
 	s.addCertificates()
+	if err := s.addSteps(b); err != nil {
+		return err
+	}
 	launch.AddInitMount(b.View, b.UID)
 	return b.Finish(s.Dir)
 }

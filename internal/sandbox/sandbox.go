@@ -46,6 +46,9 @@ type Request struct {
 	Scratch string
 	// ShowCgroup mounts the cgroup that is given to Launch at /sys/fs/cgroup.
 	ShowCgroup bool
+	// AllowSteps makes room for StepSocket. StepsProgram, if set, is shown as cgrun.
+	AllowSteps   bool
+	StepsProgram string
 	// Names says what the user calls the fields that the proxy's denials mention.
 	Names fault.Names
 }

@@ -18,6 +18,7 @@ func (s *Spec) forController() *controller.Spec {
 		ID: s.ID, Time: s.timeLimits(), StopSignal: cmp.Or(s.StopSignal, syscall.SIGTERM), WaitAll: s.WaitAll,
 		Scope: s.Scope, AllowNoGroups: s.AllowMissing.Groups, AllowNoCgroup: s.AllowMissing.Cgroup,
 		Sandbox: s.Sandbox, User: (*account.User)(s.User), Nice: s.Nice,
+		AllowSteps: s.AllowSteps, StepsProgram: s.StepsProgram,
 		Scratch: s.Scratch, Subreaper: s.Subreaper, Sampler: (*controller.Sampler)(s.Sampler),
 		Labels: s.Labels, Detached: s.Detached, ReportFile: s.ReportFile, History: s.History, Names: s.FieldNames,
 		Streams: stdio.Options{

@@ -68,6 +68,12 @@ type Spec struct {
 	// Sandbox, if set, confines all of the run's commands together. A nil Env
 	// then has only bwrap.HarmlessVariables. Limits in Scope overrule a bundle's.
 	Sandbox *bwrap.Policy
+	// AllowSteps lets the commands in a Sandbox start steps of this run, through
+	// Connect(""). A step has the run's sandbox, and not an inner one that its caller was
+	// in. StepsProgram, if set, is the absolute path of a cgrun executable for them to find
+	// on their PATH.
+	AllowSteps   bool
+	StepsProgram string
 	// User, if set, is who the commands run as. It needs root.
 	User *User
 	// Nice, if set, is the commands' absolute nice value.

@@ -8,6 +8,7 @@ import (
 	"github.com/cgrun/cgrun/internal/linux/reexec"
 	"github.com/cgrun/cgrun/internal/run/protocol"
 	"github.com/cgrun/cgrun/internal/run/stdio"
+	"github.com/cgrun/cgrun/internal/sandbox"
 	"github.com/cgrun/cgrun/pkg/pidfdgroup"
 )
 
@@ -35,6 +36,13 @@ func (c *controller) newPlan(enter bool) (*protocol.Plan, protocol.Files, error)
 	c.service.addTo(plan, c.tree.placement)
 	c.sandbox.addTo(plan, &files)
 	c.tree.addTo(plan, &files, enter)
+	if spec.AllowSteps && plan.Sandbox != nil {
+		socket, err := c.steps.socketForSandbox()
+		if err != nil {
+			return nil, nil, err
+		}
+		plan.Sandbox.StepSocket, plan.Sandbox.StepSocketPath = files.Add(socket), sandbox.StepSocket
+	}
 	return plan, files, nil
 }
 

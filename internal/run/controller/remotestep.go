@@ -30,8 +30,8 @@ type remoteStep struct {
 	closed   bool
 }
 
-// start sends the request, and returns the step's report so far once it is accepted.
-func (r *remoteStep) start(request control.Request, files []*os.File, deadline *budget.Deadline, stop *budget.Stop) (*report.Report, error) {
+// start sends the request, and describes the step once it is accepted.
+func (r *remoteStep) start(request control.Request, files []*os.File, deadline *budget.Deadline, stop *budget.Stop) (*step.Progress, error) {
 	conn, err := r.client.Open(request, files...)
 	if err != nil {
 		return nil, err
@@ -46,10 +46,7 @@ func (r *remoteStep) start(request control.Request, files []*os.File, deadline *
 	if err == nil && reply.Accepted == nil {
 		err = errors.New("the run's controller sent a message out of turn")
 	}
-	if err != nil {
-		return nil, err
-	}
-	return &reply.Accepted.Report, nil
+	return reply.Accepted, err
 }
 
 // receive may be called only by the goroutine that called start.

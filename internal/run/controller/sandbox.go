@@ -60,6 +60,7 @@ func prepareSandbox(spec *Spec, scratch string, showCgroup bool, r *report.Repor
 	}
 	main := spec.main()
 	request := sandbox.Request{Args: main.Args, NoCommand: spec.Open, Env: main.Env, Dir: main.Dir, User: spec.credential(), Scratch: scratch, ShowCgroup: showCgroup, Names: spec.Names}
+	request.AllowSteps, request.StepsProgram = spec.AllowSteps, spec.StepsProgram
 	if spec.User != nil {
 		request.Home = spec.User.Home
 	}

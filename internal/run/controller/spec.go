@@ -45,6 +45,8 @@ type Spec struct {
 
 	Scope                        scope.Options
 	AllowNoGroups, AllowNoCgroup bool
+	AllowSteps                   bool
+	StepsProgram                 string
 	Sandbox                      *bwrap.Policy
 	User                         *account.User
 	Nice                         *int

@@ -36,10 +36,10 @@ type StepRun struct {
 	recorder *recorder
 	remote   *remoteStep
 	streams  *stdio.Set
-	// name and number are known once the step has been accepted.
-	name   string
-	number int
-	done   chan struct{}
+	// These are known once the step has been accepted. leader is only for showing.
+	name           string
+	number, leader int
+	done           chan struct{}
 }
 
 // StartStep returns once the step's command runs, or else the step is over, and reports which.
@@ -90,7 +90,7 @@ func (s *StepRun) control(ctx context.Context, running chan<- struct{}) {
 		if result.Error.Code == report.CodeTimedOut {
 			result.Outcome = report.SupervisorTimeout
 		}
-		result.Cleanup = record.NoEvidence("only the run's controller can read it")
+		result.Cleanup = record.NoEvidence(s.leader, "only the run's controller can read it")
 		s.remote.close()
 	} else {
 		s.adopt(final)
@@ -133,8 +133,8 @@ func (s *StepRun) request(ctx context.Context) (err error) {
 	if err != nil {
 		return err
 	}
-	s.name, s.number = accepted.ID, accepted.Step
-	s.adopt(accepted)
+	s.name, s.number, s.leader = accepted.Report.ID, accepted.Report.Step, accepted.Leader
+	s.adopt(&accepted.Report)
 	return nil
 }
 

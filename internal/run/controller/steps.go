@@ -25,6 +25,8 @@ type stepSide struct {
 	// listener is nil if the host has no place for the socket. The run then takes steps
 	// only from its own process.
 	listener *control.Listener
+	// inSandbox is nil unless the run's sandbox may start steps.
+	inSandbox *control.Listener
 	// These are nil until start, which comes before the caller gets the run.
 	table  *step.Table
 	server *control.Server
@@ -45,6 +47,13 @@ func (s *stepSide) listen(id string) string {
 		s.listener, _ = control.Listen(layout.ControlSocket(dir, id))
 	}
 	return s.listener.Path()
+}
+
+// socketForSandbox returns a socket for the sandbox's init to listen on. It stays s's to close.
+func (s *stepSide) socketForSandbox() (socket *os.File, err error) {
+	s.inSandbox.Close()
+	s.inSandbox, socket, err = control.NewUnbound()
+	return socket, err
 }
 
 // start serves clients, once the run's command has started.
@@ -92,6 +101,9 @@ func (s *stepSide) start(c *controller) {
 	s.server = control.NewServer(served)
 	if s.listener != nil {
 		s.server.ServeOwner(s.listener)
+	}
+	if s.inSandbox != nil {
+		s.server.ServeSandbox(s.inSandbox)
 	}
 }
 
@@ -153,6 +165,7 @@ func (s *stepSide) report(r *report.Report, deadline *budget.Deadline) {
 // close tells the clients how the run ended, and removes the socket.
 func (s *stepSide) close(r *report.Report) {
 	s.listener.Close()
+	s.inSandbox.Close()
 	if s.server == nil {
 		return
 	}

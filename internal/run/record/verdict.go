@@ -30,10 +30,11 @@ func Verdict(c *report.Cleanup, supervised bool) report.Verdict {
 }
 
 // NoEvidence is the cleanup of a step of which no layer could be read, for that reason.
-func NoEvidence(reason string) *report.Cleanup {
+// leader is the PID of its command.
+func NoEvidence(leader int, reason string) *report.Cleanup {
 	unknown := report.Layer{State: report.Unknown, Error: reason}
 	return &report.Cleanup{
-		Verdict: report.Unclean, Groups: []report.Group{}, Reaper: unknown, Cgroup: report.Cgroup{Layer: unknown},
+		Verdict: report.Unclean, Groups: []report.Group{{PID: leader, Layer: unknown}}, Reaper: unknown, Cgroup: report.Cgroup{Layer: unknown},
 		Killed: []report.Process{}, Survivors: []report.Process{},
 	}
 }

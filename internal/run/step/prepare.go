@@ -46,7 +46,7 @@ func (t *Table) Prepare(spec Spec, files []*os.File, caller Caller) (*Step, erro
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.owned, s.spec.Args, s.spec.Env = true, nil, nil
+	s.owned, s.leader, s.spec.Args, s.spec.Env = true, s.group.PID, nil, nil
 	if s.cgroup != nil && !s.spec.Limits.IsZero() {
 		s.report.Limits = s.cgroup.Limits()
 		s.spec.Time.Into(&s.report.Limits)

@@ -55,6 +55,8 @@ type Step struct {
 	mu sync.Mutex
 	// owned is true from the end of Prepare until the descriptors are closed.
 	owned bool
+	// leader is the PID of the command, for showing. It is set along with owned.
+	leader int
 	// graceEnds is when graceTimer will end graceLeft.
 	graceEnds  time.Time
 	graceTimer *time.Timer
@@ -228,7 +230,7 @@ func (s *Step) Finish(c *Conclusion) {
 	r := &s.report
 	if !isClosed(s.tornDown) {
 		r.Outcome, r.Error = report.SupervisorTimeout, fault.New(report.CodeTimedOut, fault.None, "the step's teardown was not over when its run ended", "")
-		r.Cleanup, r.EndedAt = record.NoEvidence("the teardown was not over"), time.Now()
+		r.Cleanup, r.EndedAt = record.NoEvidence(s.leader, "the teardown was not over"), time.Now()
 	} else {
 		s.conclude(c)
 	}

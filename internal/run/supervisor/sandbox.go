@@ -50,6 +50,12 @@ func (b *sandboxed) start(commands []pidfdgroup.Command) (err error) {
 	if err := b.instance.Open(ctx); err != nil {
 		return err
 	}
+	if socket := b.files.Take(b.plan.Sandbox.StepSocket); socket != nil {
+		defer socket.Close()
+		if err := b.instance.Listen(ctx, socket, b.plan.Sandbox.StepSocketPath); err != nil {
+			return err
+		}
+	}
 	for i, command := range commands {
 		group, err := b.startInLeaf(ctx, i, command)
 		if err != nil {

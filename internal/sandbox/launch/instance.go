@@ -157,6 +157,13 @@ func (in *Instance) Release(ctx context.Context, group pidfdgroup.Group) error {
 	return err
 }
 
+// Listen has the init bind socket at a path in the sandbox, and listen on it. The caller
+// closes its copy.
+func (in *Instance) Listen(ctx context.Context, socket *os.File, path string) error {
+	_, _, err := in.exchange(ctx, pid1.Order{Listen: path}, []*os.File{socket})
+	return err
+}
+
 // ServeSteps has the init fork the steps that are ordered on socket. The caller closes its copy.
 func (in *Instance) ServeSteps(socket *os.File) error {
 	return in.conn.Send(pid1.Order{Spawner: true}, socket)

@@ -145,6 +145,8 @@ func (in *sandboxInit) serveOrders() error {
 			}
 		case o.Ping:
 			_ = in.conn.Send(Notice{})
+		case o.Listen != "" && len(files) == 1:
+			_ = in.conn.Send(listen(files[0], o.Listen))
 		case in.takeStepOrder(o, files):
 		case o.Start != nil:
 			in.start(o.Start, files)

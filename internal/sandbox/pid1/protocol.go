@@ -46,7 +46,7 @@ type Settings struct {
 
 // An Order goes from the launcher to the init, and has at most one field set.
 //
-// The first order has Settings, and gets no answer. Each Ping, Start and Release
+// The first order has Settings, and gets no answer. Each Ping, Listen, Start and Release
 // gets one Notice as its answer. An empty order then tells the init to begin
 // reaping, and to send a Notice for each command that stops or ends. After that,
 // an empty order acknowledges a Notice with HungUp.
@@ -54,6 +54,8 @@ type Order struct {
 	Settings *Settings `json:",omitempty"`
 	Ping     bool      `json:",omitempty"`
 	Start    *Start    `json:",omitempty"`
+	// Listen comes with a socket, and is the path to bind it at.
+	Listen string `json:",omitempty"`
 	// Release is a command's index, in the order of their starts.
 	Release *int `json:",omitempty"`
 	// Unanchor ends job control during the reaping. It is the run's stop signal.

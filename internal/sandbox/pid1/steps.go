@@ -1,7 +1,9 @@
 package pid1
 
 import (
+	"cmp"
 	"errors"
+	"fmt"
 	"os"
 	"sync"
 
@@ -40,6 +42,23 @@ func (s *steps) serve() {
 		default:
 		}
 	})
+}
+
+// listen binds the socket on which the run's controller takes requests from the sandbox,
+// and closes this process's copy.
+func listen(socket *os.File, path string) (answer Notice) {
+	defer socket.Close()
+	raw, err := socket.SyscallConn()
+	if err == nil {
+		// Unlike Fd, Control never makes the controller's socket blocking.
+		_ = raw.Control(func(fd uintptr) {
+			err = cmp.Or(unix.Bind(int(fd), &unix.SockaddrUnix{Name: path}), unix.Listen(int(fd), unix.SOMAXCONN), unix.Chmod(path, 0o600))
+		})
+	}
+	if err != nil {
+		answer.Error = fmt.Sprintf("cannot listen on %s in the sandbox: %v", path, err)
+	}
+	return answer
 }
 
 // allowExit may be called more than once, but not by two goroutines at a time.
