@@ -13,6 +13,7 @@ import (
 var layers = []string{
 	// The command, and what only it uses.
 	"cmd/cgrun",
+	"serve",
 	"cmd/cgrun/internal/processors  config  doctor  inventory/metrics  jobctl  run/detach",
 	"config/profile  inventory",
 
@@ -40,7 +41,7 @@ var layers = []string{
 	// The libraries that can be used alone, and what is stored.
 	"pkg/capture  pkg/pidfdgroup  pkg/reap  pkg/scope",
 	"state/history  state/journal  state/live  state/runlog  state/scratch",
-	"jsonout  linux/account  linux/environ",
+	"jsonin  jsonout  linux/account  linux/environ",
 
 	// The words that all the others share: errors and the report.
 	"fault",
@@ -48,7 +49,7 @@ var layers = []string{
 
 	// These know nothing of runs, except for their ids and the names of their files.
 	"linux/fdpass  linux/reexec  manager  state/layout",
-	"linux/pidfd  linux/proc  linux/sigaction  linux/threads  state/runid  wire",
+	"linux/pidfd  linux/proc  linux/pty  linux/sigaction  linux/threads  state/runid  wire",
 	"config/textfile  config/units  configs  must  testhost  text",
 }
 

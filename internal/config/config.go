@@ -46,6 +46,8 @@ type Request struct {
 	// Store is where the configuration files and the named profiles are.
 	Store  profile.Store
 	Caller Caller
+	// NamesKeys makes messages call a setting by its key, for a caller that has no flags.
+	NamesKeys bool
 }
 
 // Caller is what a command can inherit from whoever asks for the run. Any field
@@ -147,7 +149,11 @@ func newDraft(request Request) *draft {
 func (d *draft) begin(topics []Topic) {
 	d.options = newTable(topics)
 	d.Spec.Args = d.request.Command
-	d.Spec.FieldNames = d.options.fieldNames()
+	if d.request.NamesKeys {
+		d.Spec.FieldNames = keyNames()
+	} else {
+		d.Spec.FieldNames = d.options.fieldNames()
+	}
 }
 
 // rename turns the fields of the Spec that a library's error mentions into flags.

@@ -157,6 +157,8 @@ func (d *draft) placeOf(s Setting) string {
 	switch short := d.options.byName[s.Key].Short; {
 	case s.source != "":
 		return s.source + ": " + s.Key
+	case d.request.NamesKeys:
+		return `"` + s.Key + `"`
 	case short != "":
 		return "-" + short + "/--" + s.Key
 	}

@@ -38,7 +38,7 @@ func (d *draft) openStdin() error {
 	if err == nil {
 		// The runner would hand a bare *os.File to the command, and could then not
 		// count what is left unread.
-		d.Spec.Stdin = struct{ io.ReadSeeker }{f}
+		d.Spec.Stdin = struct{ io.ReadSeekCloser }{f}
 	}
 	return err
 }
@@ -57,6 +57,8 @@ func (d *draft) openForReading(path string, flags int) (*os.File, error) {
 
 // namedPipe reads a pipe that may not have a writer yet.
 type namedPipe struct{ file *os.File }
+
+func (p namedPipe) Close() error { return p.file.Close() }
 
 // Read polls first: a pipe that has never had a writer reads as ended, but does
 // not poll as ready.

@@ -35,13 +35,16 @@ func marshal[T any](v T, prefix string) ([]byte, error) {
 	if err := encoder.Encode(v); err != nil {
 		return nil, err
 	}
-	// The encoder leaves DEL, the C1 controls and the direction overrides as they
-	// are. They can occur only in strings, where an escape means the same.
-	var safe []byte
-	for rest := encoded.Bytes(); ; {
+	return escapeUnprintable(encoded.Bytes()), nil
+}
+
+// escapeUnprintable escapes what the encoder leaves as it is: DEL, the C1 controls and the
+// direction overrides. They can occur only in strings, where an escape means the same.
+func escapeUnprintable(encoded []byte) (safe []byte) {
+	for rest := encoded; ; {
 		i := bytes.IndexFunc(rest, func(r rune) bool { return r >= 0x7f && !strconv.IsGraphic(r) })
 		if i < 0 {
-			return append(safe, rest...), nil
+			return append(safe, rest...)
 		}
 		r, size := utf8.DecodeRune(rest[i:])
 		safe, rest = appendEscape(append(safe, rest[:i]...), r), rest[i+size:]

@@ -15,6 +15,8 @@ import (
 	"strings"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/cgrun/cgrun/internal/linux/pty"
 )
 
 // The numbers of system calls that amd64 has and arm64 lacks.
@@ -30,7 +32,7 @@ const mostDescriptors = 1 << 16
 // inputWanted reports whether a process waits for input on the pty, and there is
 // none for it. In doubt it says yes: to withhold input would hang the command.
 func inputWanted(master int) bool {
-	slave, err := openSlave(master, unix.O_NONBLOCK)
+	slave, err := pty.OpenSlave(master, unix.O_NONBLOCK)
 	if err != nil {
 		return true
 	}
@@ -54,7 +56,7 @@ func inputWanted(master int) bool {
 // isStandardInput reports whether the pty is the standard input of the process that
 // leads its session.
 func isStandardInput(master int) bool {
-	slave, err := openSlave(master, 0)
+	slave, err := pty.OpenSlave(master, 0)
 	if err != nil {
 		return true
 	}

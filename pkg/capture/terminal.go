@@ -9,6 +9,8 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/cgrun/cgrun/internal/linux/pty"
 )
 
 // A Terminal is a private pty for a command that runs in a session of its own.
@@ -39,7 +41,7 @@ func isTerminal(f *os.File) bool {
 // line ends reach the sink as the command wrote them. The caller must call
 // [Terminal.Finish].
 func NewTerminal(input *os.File, sink Sink) (*Terminal, error) {
-	master, slave, err := openPty()
+	master, slave, err := pty.Open()
 	if err != nil {
 		return nil, fmt.Errorf("open a pty: %w", err)
 	}
@@ -57,37 +59,6 @@ func NewTerminal(input *os.File, sink Sink) (*Terminal, error) {
 	relay.held = true
 	relay.echo = &keys.echo
 	return &Terminal{relay: relay, keyboard: keys}, nil
-}
-
-// openPty reaches the slave through the master, not by a path, and leaves the
-// master with Go's poller.
-func openPty() (master, slave *os.File, err error) {
-	master, err = os.OpenFile("/dev/ptmx", os.O_RDWR|unix.O_NOCTTY, 0)
-	if err != nil {
-		return nil, nil, err
-	}
-	err = control(master, func(fd int) error {
-		if err := unix.IoctlSetPointerInt(fd, unix.TIOCSPTLCK, 0); err != nil {
-			return err
-		}
-		peer, err := openSlave(fd, 0)
-		if err == nil {
-			slave = os.NewFile(uintptr(peer), "pty")
-		}
-		return err
-	})
-	if err != nil {
-		return nil, nil, errors.Join(err, master.Close())
-	}
-	return master, slave, nil
-}
-
-func openSlave(master int, flags uintptr) (int, error) {
-	slave, _, errno := unix.Syscall(unix.SYS_IOCTL, uintptr(master), unix.TIOCGPTPEER, flags|unix.O_RDWR|unix.O_NOCTTY|unix.O_CLOEXEC)
-	if errno != 0 {
-		return -1, errno
-	}
-	return int(slave), nil
 }
 
 // Share leaves the input terminal as it is, and takes a line from it only when the
