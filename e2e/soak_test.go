@@ -25,7 +25,7 @@ import (
 
 var (
 	soakRuns = flag.Int("soak.runs", 60, "how many runs TestSoak makes")
-	soakSeed = flag.Uint64("soak.seed", 0, "the seed of TestSoak's first run; by default each host has its own")
+	soakSeed = flag.Uint64("soak.seed", 0, "the seed of a soak's first run or step; by default each host has its own")
 )
 
 // TestSoak ends random process trees at random moments by every route. A seed fixes the tree, the
@@ -33,30 +33,46 @@ var (
 func TestSoak(t *testing.T) {
 	const perArena = 10
 	testhost.Need(t, testhost.Disposable, testhost.GroupSignals)
-	first := *soakSeed
-	if first == 0 {
-		first = 100000 * uint64(slices.IndexFunc(testhost.Hosts(), func(h testhost.Host) bool { return h.Name == testhost.Current().Name }))
-	}
-	var mu sync.Mutex
-	endings := map[string]int{}
-	t.Cleanup(func() {
-		for _, ending := range slices.Sorted(maps.Keys(endings)) {
-			t.Logf("soak: %5d %s", endings[ending], ending)
-		}
-	})
+	first, endings := firstSeed(), newTally(t)
 	for done := 0; done < *soakRuns; done += perArena {
 		t.Run(fmt.Sprint(done), func(t *testing.T) {
 			t.Parallel()
 			a := newArena(t)
 			for i := done; i < min(done+perArena, *soakRuns); i++ {
 				trial := newTrial(a, first+uint64(i))
-				ending := trial.run()
-				mu.Lock()
-				endings[string(trial.route)+": "+ending]++
-				mu.Unlock()
+				endings.add(trial.route, trial.run())
 			}
 		})
 	}
+}
+
+func firstSeed() uint64 {
+	if *soakSeed != 0 {
+		return *soakSeed
+	}
+	return 100000 * uint64(slices.IndexFunc(testhost.Hosts(), func(h testhost.Host) bool { return h.Name == testhost.Current().Name }))
+}
+
+// A tally counts how each route ended, and is logged at the end of the test.
+type tally struct {
+	mu     sync.Mutex
+	counts map[string]int
+}
+
+func newTally(t *testing.T) *tally {
+	endings := &tally{counts: map[string]int{}}
+	t.Cleanup(func() {
+		for _, ending := range slices.Sorted(maps.Keys(endings.counts)) {
+			t.Logf("soak: %5d %s", endings.counts[ending], ending)
+		}
+	})
+	return endings
+}
+
+func (t *tally) add(by route, ending string) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.counts[string(by)+": "+ending]++
 }
 
 // A route is a way to end a run.
@@ -194,7 +210,7 @@ func (tr *trial) interfere() {
 		// While it is stopped, it cannot start a supervisor that the judge would miss.
 		_ = controller.send(unix.SIGSTOP)
 		eventually(tr.t, func() error { return checkStopped(controller) })
-		tr.supervisor = tr.findSupervisor()
+		tr.supervisor = findSupervisor(tr.arena, tr.job)
 		_ = controller.send(unix.SIGKILL)
 	case byKillAtEnd:
 		// Between the supervisor's exit and its own, the controller works alone.
@@ -215,7 +231,7 @@ func (tr *trial) interfere() {
 // signalSupervisor waits for a supervisor, and reports whether one came before the controller's exit.
 func (tr *trial) signalSupervisor(sig unix.Signal) bool {
 	for !tr.job.exitsWithin(time.Millisecond) {
-		if supervisor := tr.findSupervisor(); supervisor != nil {
+		if supervisor := findSupervisor(tr.arena, tr.job); supervisor != nil {
 			tr.supervisor = supervisor
 			_ = supervisor.send(sig)
 			return true
@@ -237,12 +253,12 @@ func checkStopped(p *process) error {
 
 // findSupervisor looks among the controller's children. The controller is not reaped yet, so its
 // number is its own.
-func (tr *trial) findSupervisor() *process {
+func findSupervisor(a *arena, controller *job) *process {
 	pids, err := proc.PIDs()
-	must.Do(tr.t, err)
+	must.Do(a.t, err)
 	is := func(pid int) bool {
 		stat, err := proc.ReadStat(pid)
-		if err != nil || stat.Parent != tr.job.cmd.Process.Pid {
+		if err != nil || stat.Parent != controller.cmd.Process.Pid {
 			return false
 		}
 		cmdline, _ := os.ReadFile(fmt.Sprintf("/proc/%d/cmdline", pid))
@@ -257,7 +273,7 @@ func (tr *trial) findSupervisor() *process {
 			continue
 		}
 		if p := (&process{name: "supervisor", pidfd: pidfd, lifeline: -1, becoming: -1}); is(pid) {
-			tr.add(p)
+			a.add(p)
 			return p
 		}
 		unix.Close(pidfd)
