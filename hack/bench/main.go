@@ -44,6 +44,8 @@ func (b *bench) parts() []part {
 		{"sandbox", comparisonHeader, b.sandbox},
 		{"parallel", comparisonHeader, b.parallel},
 		{"direct", comparisonHeader, b.direct},
+		{"serve", comparisonHeader, b.serve},
+		{"exec", comparisonHeader, b.exec},
 		{"stop", comparisonHeader, b.stop},
 		{"capture", comparisonHeader, b.capture},
 		{"memory", comparisonHeader, b.memory},
