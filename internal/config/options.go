@@ -93,6 +93,7 @@ func (d *draft) processOptions() []Option {
 			return new(int(n)), err
 		}),
 		toggle("scratch", fault.Scratch, "make a temporary directory, $CGRUN_SCRATCH, and remove it after a clean run", &d.Spec.Scratch),
+		toggle("snapshot", fault.Snapshot, `record the working directory before and after, for "cgrun diff" and "cgrun undo"`, &d.Spec.Snapshot),
 		repeated("sidecar", fault.Sidecars, "JSON", `run a further command beside it, as in '["redis-server"]'`, d.addSidecar),
 	}
 }

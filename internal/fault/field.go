@@ -37,6 +37,7 @@ const (
 	Group        Field = "User.GID"
 	Nice         Field = "Nice"
 	Scratch      Field = "Scratch"
+	Snapshot     Field = "Snapshot"
 	Sampler      Field = "Sampler"
 	ID           Field = "ID"
 	Labels       Field = "Labels"

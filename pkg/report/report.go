@@ -52,6 +52,8 @@ type Report struct {
 	Streams
 	Sidecars []Sidecar `json:"sidecars,omitempty"`
 	Sandbox  *Sandbox  `json:"sandbox,omitempty"`
+	// Snapshot is absent from a run that took none.
+	Snapshot *Snapshot `json:"snapshot,omitempty"`
 	// Steps is absent from a run that had none.
 	Steps *Steps `json:"steps,omitempty"`
 	// Scratch is removed once a clean verdict is stored, and kept otherwise.

@@ -19,7 +19,7 @@ func (s *Spec) forController() *controller.Spec {
 		Scope: s.Scope, AllowNoGroups: s.AllowMissing.Groups, AllowNoCgroup: s.AllowMissing.Cgroup,
 		Sandbox: s.Sandbox, User: (*account.User)(s.User), Nice: s.Nice,
 		AllowSteps: s.AllowSteps, StepsProgram: s.StepsProgram,
-		Scratch: s.Scratch, Subreaper: s.Subreaper, Sampler: (*controller.Sampler)(s.Sampler),
+		Scratch: s.Scratch, Snapshot: s.Snapshot, Subreaper: s.Subreaper, Sampler: (*controller.Sampler)(s.Sampler),
 		Labels: s.Labels, Detached: s.Detached, ReportFile: s.ReportFile, History: s.History, Names: s.FieldNames,
 		Streams: stdio.Options{
 			Capture: s.Capture, StopOnOverflow: s.StopOnOverflow, Strict: s.Strict,

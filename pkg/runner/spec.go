@@ -81,6 +81,11 @@ type Spec struct {
 	// Scratch makes a directory, named in CGRUN_SCRATCH, that is removed only
 	// after a clean verdict.
 	Scratch bool
+	// Snapshot records the files under Dir before the command starts, and again
+	// after the cleanup, for "cgrun diff" and "cgrun undo". If the first snapshot
+	// fails, the run is refused. The second takes at most a minute. Their time
+	// counts against no limit but an OuterTimeout that is set.
+	Snapshot bool
 	// Subreaper is for a program that exists for this one run, as the cgrun
 	// command does. While the run lasts, the program adopts and reaps every
 	// orphan, so it can be a container's PID 1. If the supervisor is lost, it

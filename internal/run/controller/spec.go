@@ -51,6 +51,7 @@ type Spec struct {
 	User                         *account.User
 	Nice                         *int
 	Scratch, Subreaper           bool
+	Snapshot                     bool
 	Sampler                      *Sampler
 
 	Labels     map[string]string
