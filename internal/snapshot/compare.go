@@ -36,6 +36,14 @@ func (c Change) InGit() bool {
 // LeftOut reports whether a snapshot lacks the path's content.
 func (c Change) LeftOut() bool { return c.Before.LeftOut || c.After.LeftOut }
 
+// Count sums up changes.
+func Count(changes []Change) (counts report.FileChanges) {
+	for _, c := range changes {
+		c.count(&counts)
+	}
+	return counts
+}
+
 func (c Change) count(counts *report.FileChanges) {
 	switch {
 	case c.InGit():

@@ -19,12 +19,13 @@ type Progress struct {
 
 type progressKey struct{}
 
-// WithProgress returns a context in which snapshots call show after each file that they read.
+// WithProgress returns a context in which snapshots often call show.
 func WithProgress(ctx context.Context, show func(Progress)) context.Context {
 	return context.WithValue(ctx, progressKey{}, show)
 }
 
-func progressIn(ctx context.Context) func(Progress) {
+// ProgressIn returns the function that WithProgress was given, or one that does nothing.
+func ProgressIn(ctx context.Context) func(Progress) {
 	if show, ok := ctx.Value(progressKey{}).(func(Progress)); ok {
 		return show
 	}

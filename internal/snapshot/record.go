@@ -21,9 +21,10 @@ import (
 )
 
 const (
-	// beforeTime and afterTime bound the two snapshots of a run.
+	// beforeTime bounds the first snapshot of a run.
 	beforeTime = 10 * time.Minute
-	afterTime  = time.Minute
+	// AfterTime bounds the second.
+	AfterTime  = time.Minute
 
 	maxListedLeftOut = 100
 )
@@ -83,7 +84,7 @@ func (r *Recording) Before(ctx context.Context) (*report.Snapshot, error) {
 		}
 		r.hold.Store(hold)
 		m.Boot, m.IgnoreFiles, m.TempName = live.BootID(), outerIgnoreFiles(r.Project()), ".cgrun-"+rand.Text()
-		s := &scan{ctx: ctx, store: store, manifest: m, cache: cacheFrom(store.Latest(r.Project())), progress: progressIn(ctx)}
+		s := &scan{ctx: ctx, store: store, manifest: m, cache: cacheFrom(store.Latest(r.Project())), progress: ProgressIn(ctx)}
 		if m.Before, err = s.take(); err != nil {
 			return nil, err
 		}
@@ -96,9 +97,9 @@ func (r *Recording) Before(ctx context.Context) (*report.Snapshot, error) {
 
 // After takes the second snapshot. clean says that none of the run's processes is left.
 func (r *Recording) After(ctx context.Context, clean bool) (*report.Snapshot, error) {
-	return r.withStore(ctx, afterTime, func(ctx context.Context, store *snapstore.Store) (_ *report.Snapshot, err error) {
+	return r.withStore(ctx, AfterTime, func(ctx context.Context, store *snapstore.Store) (_ *report.Snapshot, err error) {
 		m := &r.manifest
-		s := &scan{ctx: ctx, store: store, manifest: m, cache: m.Before, first: m.Before, progress: progressIn(ctx)}
+		s := &scan{ctx: ctx, store: store, manifest: m, cache: m.Before, first: m.Before, progress: ProgressIn(ctx)}
 		if m.After, err = s.take(); err != nil {
 			return nil, err
 		}
@@ -117,7 +118,7 @@ func (r *Recording) withStore(ctx context.Context, limit time.Duration,
 ) (*report.Snapshot, error) {
 	ctx, cancel := context.WithTimeoutCause(ctx, limit, fmt.Errorf("it took longer than %s", units.FormatDuration(limit)))
 	defer cancel()
-	defer progressIn(ctx)(Progress{Over: true})
+	defer ProgressIn(ctx)(Progress{Over: true})
 	var summary *report.Snapshot
 	done := make(chan error, 1)
 	go func() {

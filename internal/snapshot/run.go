@@ -66,7 +66,7 @@ func (r *Run) Changes(ctx context.Context, paths []string) (changes []Change, er
 func (r *Run) scanNow(ctx context.Context) (snapstore.Hash, error) {
 	s := &scan{
 		ctx: ctx, store: r.store, manifest: r.manifest, first: r.manifest.Before,
-		cache: cacheFrom(r.store.Latest(r.Project())), unlimited: true, progress: progressIn(ctx),
+		cache: cacheFrom(r.store.Latest(r.Project())), unlimited: true, progress: ProgressIn(ctx),
 	}
 	defer s.progress(Progress{Over: true})
 	now, err := s.take()

@@ -208,6 +208,7 @@ func (s *scan) lookAtDirectory(parent directory, above place, e *entry, stat *un
 	if stat.Dev != s.device || stat.Dev == s.state.Dev && stat.Ino == s.state.Ino || at.depth > maxDepth {
 		return errLeaveOut
 	}
+	s.progress(s.read)
 	if err := s.checkLimits(); err != nil {
 		return err
 	}

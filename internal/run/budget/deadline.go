@@ -167,3 +167,20 @@ func (d *Deadline) StoreBy() time.Time {
 	}
 	return time.Now().Add(d.TeardownTime())
 }
+
+// Exempt calls work, and puts the deadline off by the time that it took. Only an
+// OuterTimeout that the caller chose stays where it is, and ends work's context.
+func (d *Deadline) Exempt(work func(context.Context)) {
+	ctx, began := context.Background(), time.Now()
+	if d.OuterTimeout > 0 {
+		var cancel context.CancelFunc
+		ctx, cancel = context.WithDeadlineCause(ctx, d.startedAt.Add(d.OuterTimeout-ForceTime/2), errors.New("the outer timeout has passed"))
+		defer cancel()
+	}
+	work(ctx)
+	d.change(func() {
+		if d.launch = d.launch.later(time.Since(began)); d.OuterTimeout == 0 {
+			d.outer = d.outer.later(time.Since(began))
+		}
+	})
+}
