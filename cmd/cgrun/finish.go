@@ -95,9 +95,13 @@ func say(patience time.Duration, lines ...string) {
 	for _, line := range lines {
 		b.WriteString("cgrun: " + text.Line(line) + "\n")
 	}
+	writeStderr(patience, b.String())
+}
+
+func writeStderr(patience time.Duration, s string) {
 	done := make(chan struct{})
 	go func() {
-		_, _ = os.Stderr.WriteString(b.String())
+		_, _ = os.Stderr.WriteString(s)
 		close(done)
 	}()
 	select {

@@ -33,7 +33,7 @@ func (l *launch) standIn(start func() (*runner.Process, error)) error {
 	if l.printsAfterwards() && l.verb != execVerb {
 		ctx = l.printing.Attach(ctx)
 	}
-	job, err := jobctl.Catch(ctx)
+	job, err := jobctl.Catch(l.withProgress(ctx))
 	if err != nil {
 		return l.refuse(err)
 	}

@@ -21,8 +21,9 @@ func newGCCommand() *cobra.Command {
 		Use:   "gc",
 		Short: "Stop abandoned runs, and remove what old ones left",
 		Long: `Stop abandoned runs, remove the empty cgroups and failed units that were
-cgrun's, and prune records after 30 days and kept scratch after 7. Root does so
-for every user. Live runs and foreign scopes are never touched.
+cgrun's, and prune records after 30 days, snapshots after 14 and kept scratch
+after 7. Root does so for every user. Live runs and foreign scopes are never
+touched.
 
 The status is 123 if something could not be removed.`,
 		Example:           "  cgrun gc --dry-run\n  cgrun gc --older-than 1d",
@@ -47,7 +48,7 @@ The status is 123 if something could not be removed.`,
 	}
 	f := cmd.Flags()
 	f.BoolVarP(&options.DryRun, "dry-run", "n", false, "say what would go, and change nothing")
-	f.Var(&olderThan, "older-than", "use this age in place of the defaults, for runs, records and scratch alike")
+	f.Var(&olderThan, "older-than", "use this age in place of the defaults, for runs, records, snapshots and scratch alike")
 	f.StringVar(&root, "cgroup-parent", "", "search for runs only under this cgroup `DIR`")
 	f.BoolVar(&asJSON, "json", false, "print an array of objects")
 	return cmd

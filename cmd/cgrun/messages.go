@@ -31,7 +31,7 @@ func notices(r *report.Report) []string {
 	if why != "" {
 		lines = append(lines, why)
 	}
-	return append(lines, failures(r)...)
+	return slices.Concat(lines, failures(r), snapshotLines(r))
 }
 
 // failures are what even --quiet does not hide.
@@ -187,7 +187,7 @@ func summary(r *report.Report) []string {
 		}
 		lines = append(lines, "killed: "+killed, fmt.Sprintf("%s: %s", c.Verdict, strings.Join(evidence, ", ")))
 	}
-	return slices.Concat(lines, failures(r))
+	return slices.Concat(lines, failures(r), snapshotLines(r))
 }
 
 // processes counts a list and names its first few.

@@ -19,7 +19,7 @@ import (
 func operationCommands() []*cobra.Command {
 	commands := []*cobra.Command{
 		newListCommand(), newTopCommand(), newInspectCommand(), newStopCommand(), newKillCommand(), newFreezeCommand(), newThawCommand(),
-		newGCCommand(), newWaitCommand(), newLogsCommand(), newDoctorCommand(), newMetricsCommand(),
+		newDiffCommand(), newUndoCommand(), newGCCommand(), newWaitCommand(), newLogsCommand(), newDoctorCommand(), newMetricsCommand(),
 	}
 	for _, cmd := range commands {
 		completeValues(cmd)

@@ -13,6 +13,14 @@ import (
 	"github.com/cgrun/cgrun/internal/snapshot"
 )
 
+// withProgress is withSnapshotProgress for a run that takes snapshots, and is not to be quiet.
+func (l *launch) withProgress(ctx context.Context) context.Context {
+	if !l.Spec.Snapshot || l.Quiet {
+		return ctx
+	}
+	return withSnapshotProgress(ctx)
+}
+
 // withSnapshotProgress returns a context in which a snapshot that takes more than a second
 // says so on stderr. A terminal gets one line that is redrawn and then erased. Anything else
 // gets a line every ten seconds.

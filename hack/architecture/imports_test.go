@@ -35,12 +35,15 @@ var layers = []string{
 	"gateway  sandbox/hostfs  sandbox/procattr  sandbox/seccomp",
 	"gateway/secret",
 
+	// A project's files before and after a run.
+	"snapshot",
+
 	// The supervisor and a sandbox's init both fork steps.
 	"run/spawner",
 
 	// The libraries that can be used alone, and what is stored.
 	"pkg/capture  pkg/pidfdgroup  pkg/reap  pkg/scope",
-	"state/history  state/journal  state/live  state/runlog  state/scratch",
+	"state/history  state/journal  state/live  state/runlog  state/scratch  state/snapstore",
 	"jsonin  jsonout  linux/account  linux/environ",
 
 	// The words that all the others share: errors and the report.

@@ -22,7 +22,7 @@ type CollectOptions struct {
 	// DryRun changes nothing, and returns what would be removed.
 	DryRun bool
 	// Before, unless zero, confines the collection to what is older: runs that
-	// started, and records and scratch of runs that ended, before then. If it
+	// started, and records, snapshots and scratch of runs that ended, before then. If it
 	// is zero, abandoned runs go at any age, scratch after 7 days, and records
 	// by their history's bounds. Failed units, which have no age, and records
 	// beyond their history's count go either way.
@@ -41,6 +41,8 @@ const (
 	OldRecord    Kind = "record"
 	// OldLog is the log of a detached run that has no record.
 	OldLog Kind = "log"
+	// OldSnapshot is the snapshots of one run or undo.
+	OldSnapshot Kind = "snapshot"
 )
 
 // Removal is one leftover that Collect dealt with.
@@ -80,7 +82,7 @@ func (inv Inventory) Collect(ctx context.Context, o CollectOptions) ([]Removal, 
 			g.remove(Removal{Kind: FailedUnit, Name: unit.Unit, UID: unit.UID}, func() error { return resetFailed(unit) })
 		}
 	}
-	g.pruneFiles(found.runs)
+	g.pruneFiles(ctx, found.runs)
 	g.removeDeadSockets()
 	return g.removals, ctx.Err()
 }

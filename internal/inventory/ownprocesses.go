@@ -14,6 +14,7 @@ import (
 	"github.com/cgrun/cgrun/internal/linux/pidfd"
 	"github.com/cgrun/cgrun/internal/linux/proc"
 	"github.com/cgrun/cgrun/internal/run/standby"
+	"github.com/cgrun/cgrun/internal/snapshot"
 	"github.com/cgrun/cgrun/internal/state/live"
 	"github.com/cgrun/cgrun/pkg/scope"
 )
@@ -149,7 +150,7 @@ func (o *ownProcesses) await(ctx context.Context, e *Evidence) {
 }
 
 func (o *ownProcesses) awaitDetached(ctx context.Context, e *Evidence) {
-	waiting, cancel := context.WithTimeout(ctx, detachedWait)
+	waiting, cancel := context.WithTimeout(ctx, detachedWait+o.snapshotWait())
 	defer cancel()
 	for pid, handle := range o.members {
 		if handle.Wait(waiting) != nil {
@@ -170,12 +171,20 @@ func (o *ownProcesses) awaitDetached(ctx context.Context, e *Evidence) {
 // awaitController waits for a controller that has no scope of its own. One that
 // is suspended will not finish, so the wait ends there.
 func (o *ownProcesses) awaitController(ctx context.Context, e *Evidence) {
-	ctx, cancel := context.WithTimeout(ctx, recordWait)
+	ctx, cancel := context.WithTimeout(ctx, recordWait+o.snapshotWait())
 	defer cancel()
 	poll(ctx, func() bool { return !o.controllerBusy() || isSuspended(o.controllerPID) })
 	if o.controllerBusy() {
 		e.OwnProcesses = append(e.OwnProcesses, OwnProcess{Role: "controller", PID: o.controllerPID, Suspended: isSuspended(o.controllerPID)})
 	}
+}
+
+// snapshotWait is the time that a controller may spend on the run's second snapshot.
+func (o *ownProcesses) snapshotWait() time.Duration {
+	if o.run.note.Snapshot {
+		return snapshot.AfterTime
+	}
+	return 0
 }
 
 func (o *ownProcesses) controllerBusy() bool {

@@ -2,7 +2,9 @@ package inventory
 
 import (
 	"cmp"
+	"context"
 	"errors"
+	"fmt"
 	"os"
 	"path/filepath"
 	"time"
@@ -10,8 +12,10 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/cgrun/cgrun/internal/state/history"
+	"github.com/cgrun/cgrun/internal/state/layout"
 	"github.com/cgrun/cgrun/internal/state/runlog"
 	"github.com/cgrun/cgrun/internal/state/scratch"
+	"github.com/cgrun/cgrun/internal/state/snapstore"
 	"github.com/cgrun/cgrun/pkg/report"
 )
 
@@ -19,7 +23,7 @@ import (
 const keptFor = 7 * 24 * time.Hour
 
 // pruneFiles removes what runs that have ended left on disk.
-func (g *collection) pruneFiles(runs []Run) {
+func (g *collection) pruneFiles(ctx context.Context, runs []Run) {
 	if g.History == nil {
 		return
 	}
@@ -46,6 +50,7 @@ func (g *collection) pruneFiles(runs []Run) {
 			g.removeScratch(uid, path)
 		}
 		g.pruneHistory(uid, h, before)
+		g.pruneSnapshots(ctx, uid, layout.SnapshotsBeside(h.Dir))
 	}
 	g.pruneUnrecordedScratch(spared, before)
 }
@@ -58,6 +63,19 @@ func (g *collection) pruneHistory(uid int, h report.History, logsBefore time.Tim
 		}
 		for _, path := range runlog.Orphans(h, logsBefore) {
 			g.remove(Removal{Kind: OldLog, Name: path, UID: uid}, func() error { return scratch.Remove(path) })
+		}
+		return err
+	}))
+}
+
+func (g *collection) pruneSnapshots(ctx context.Context, uid int, store string) {
+	g.warn(asUser(uid, func() error {
+		ids, err := snapstore.Prune(ctx, store, snapstore.PruneOptions{Before: g.Before, DryRun: g.DryRun})
+		for _, id := range ids {
+			g.add(Removal{Kind: OldSnapshot, Name: id, UID: uid})
+		}
+		if errors.Is(err, snapstore.ErrInUse) {
+			return fmt.Errorf("%s was not pruned, because a snapshot is being taken or read", store)
 		}
 		return err
 	}))

@@ -79,7 +79,12 @@ func (v versions) step(want entry, inside []*step) *step {
 // checkUnchanged notes a conflict unless the path is as the run left it.
 func (p *planner) checkUnchanged(v versions) {
 	betweenTypes := p.resuming && !v.now.Exists() && (v.before.IsDir() || v.after.IsDir())
-	if !same(v.now, v.after) && !betweenTypes && !p.isRefreshedIndex(v) {
+	// A scan that was killed may not have taken back the permissions that it needed.
+	opened := v.after
+	if opened.Mode |= toRead; opened.IsDir() {
+		opened.Mode |= toList
+	}
+	if !same(v.now, v.after) && !same(v.now, opened) && !betweenTypes && !p.isRefreshedIndex(v) {
 		p.conflicts = append(p.conflicts, v.path)
 	}
 }

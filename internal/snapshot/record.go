@@ -24,7 +24,7 @@ const (
 	// beforeTime bounds the first snapshot of a run.
 	beforeTime = 10 * time.Minute
 	// AfterTime bounds the second.
-	AfterTime  = time.Minute
+	AfterTime = time.Minute
 
 	maxListedLeftOut = 100
 )

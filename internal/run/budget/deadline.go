@@ -2,6 +2,7 @@ package budget
 
 import (
 	"context"
+	"errors"
 	"sync"
 	"time"
 
@@ -36,6 +37,13 @@ func (b bound) earlier(other bound) bound {
 	return b
 }
 
+func (b bound) later(by time.Duration) bound {
+	if b.end.IsZero() {
+		return b
+	}
+	return bound{b.force.Add(by), b.end.Add(by)}
+}
+
 // Deadline is the time by which the controller returns, even if the supervisor
 // hangs. Its methods are safe for concurrent use.
 type Deadline struct {
@@ -48,7 +56,7 @@ type Deadline struct {
 	timeout time.Duration
 	// ending is set once a stop has been asked for, or the teardown has begun.
 	ending bool
-	// launch holds until the command is released. Only MoveTimeout can put outer off.
+	// launch holds until the command is released. Only MoveTimeout and Exempt can put outer off.
 	launch, outer bound
 	onChange      func(force time.Time)
 }

@@ -2,6 +2,7 @@ package controller
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"os"
 	"path/filepath"
@@ -16,7 +17,8 @@ import (
 func Check(spec *Spec) (scope.Placement, error) {
 	c := newController(spec)
 	defer c.close()
-	if err := cmp.Or(spec.checkReportPath(), c.resolve(spec.placeBeforeSandbox()), spec.checkDirectory()); err != nil || c.tree.placement == nil {
+	_, noSnapshot := prepareSnapshots(context.Background(), spec)
+	if err := cmp.Or(spec.checkReportPath(), c.resolve(spec.placeBeforeSandbox()), spec.checkDirectory(), noSnapshot); err != nil || c.tree.placement == nil {
 		return scope.Placement{}, spec.Names.RenameError(err)
 	}
 	return *c.tree.placement, nil

@@ -36,6 +36,7 @@ type controller struct {
 	supervisor *supervisorConn
 	streams    *stdio.Set
 	sandbox    *sandboxSide
+	snapshots  *snapshotSide
 	orphans    *orphanReaper
 	sampling   *sampling
 }
@@ -58,7 +59,7 @@ func (c *controller) control(ctx context.Context, running chan<- struct{}) {
 	}
 	defer context.AfterFunc(ctx, stop)()
 
-	if err := c.launch(); err != nil {
+	if err := c.launch(ctx); err != nil {
 		if isClosed(c.stop.Requested()) {
 			err = fmt.Errorf("%w, during a launch that failed: %w", cmp.Or(context.Cause(ctx), ErrStopped), err)
 		}
@@ -248,6 +249,7 @@ func (c *controller) stopSampler() {
 
 // finish stores the report, and releases all that the run holds.
 func (c *controller) finish() {
+	c.snapshots.takeSecond(&c.recorder.result.Report, c.deadline, c.stop)
 	c.recorder.warn(c.service.finish(c.deadline))
 	c.recorder.store(c.deadline)
 	c.close()
@@ -261,5 +263,6 @@ func (c *controller) close() {
 	c.sandbox.close()
 	c.supervisor.close()
 	c.tree.close()
+	c.snapshots.close()
 	c.recorder.close()
 }

@@ -2,6 +2,7 @@ package controller
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"fmt"
 	"runtime"
@@ -69,8 +70,14 @@ func (c *controller) unlessWaived(err error) error {
 
 // launch leaves every command waiting at its gate, owned by both the supervisor and
 // the controller. After an error nothing has run.
-func (c *controller) launch() (err error) {
+func (c *controller) launch(ctx context.Context) (err error) {
 	if err := c.recorder.open(c.spec); err != nil {
+		return err
+	}
+	if c.snapshots, err = prepareSnapshots(ctx, c.spec); err != nil {
+		return err
+	}
+	if err := c.snapshots.createStore(); err != nil {
 		return err
 	}
 	var priming sync.WaitGroup
@@ -80,6 +87,9 @@ func (c *controller) launch() (err error) {
 	primeMigration(&priming, early)
 	c.recorder.warn(c.service.listen(c.spec))
 	if err := c.resolve(early); err != nil {
+		return err
+	}
+	if err := c.snapshots.takeFirst(&c.recorder.result.Report, c.deadline, c.stop); err != nil {
 		return err
 	}
 	c.service.adapt(c.spec, c.tree.placement)

@@ -12,7 +12,7 @@ func newNote(spec *Spec, recorder *recorder) live.Note {
 	r := &recorder.result.Report
 	note := live.Note{
 		ID: r.ID, Command: r.Command, Origin: r.Origin, Unit: r.Unit, Boot: r.Boot,
-		Limits: r.Limits, Sandbox: r.Sandbox, Detached: spec.Detached,
+		Limits: r.Limits, Sandbox: r.Sandbox, Detached: spec.Detached, Snapshot: spec.Snapshot,
 		StopSignal: units.SignalName(spec.StopSignal), GraceSeconds: new(spec.Time.Grace.Seconds()),
 		SidecarLeaders: make([]int, len(spec.sidecars())),
 	}

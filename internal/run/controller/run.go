@@ -11,6 +11,7 @@
 //	supervisorConn  the supervisor's process and socket
 //	orphanReaper    the controller as a subreaper, if it is one
 //	sandboxSide     what of the sandbox stays outside it
+//	snapshotSide    the snapshots of the working directory
 //	serviceSide     what passes between the command and a service manager
 //	stepSide        the steps, the control socket and the events
 //	job             suspending and resuming

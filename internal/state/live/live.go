@@ -44,6 +44,8 @@ type Note struct {
 	// SidecarLeaders are those of the further groups.
 	SidecarLeaders []int `json:"sidecar_leaders,omitempty"`
 	Detached       bool  `json:"detached,omitempty"`
+	// Snapshot means that the controller takes a snapshot after the cleanup.
+	Snapshot bool `json:"snapshot,omitempty"`
 	// HistoryDir is where the run's report will be recorded, if anywhere.
 	HistoryDir string `json:"history_dir,omitempty"`
 	// Deadline is when the run times out, if ever.
