@@ -42,7 +42,7 @@ func (s *Sandbox) Environ(env []string) []string {
 	if home, ok := lookupEnv(env, "HOME"); s.bundle == nil && (!ok || s.builder.Home.Path == view.FallbackHome && home == s.Home) {
 		env = overlay(env, []string{"HOME=" + s.builder.Home.Path})
 	}
-	env = s.withStepsProgram(env)
+	env = s.withStepsProgram(overlay(s.builder.Variables, env))
 	// The caller's PATH may lack /bin, if that is /usr/bin on the host. In another
 	// root the two can differ.
 	if path, ok := lookupEnv(env, "PATH"); ok && s.policy.Rootfs != "" {

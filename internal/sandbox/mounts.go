@@ -50,6 +50,9 @@ func (s *Sandbox) buildView() (err error) {
 	if err != nil {
 		return err
 	}
+	if s.bundle == nil {
+		s.addAccount(b)
+	}
 	if s.Scratch != "" {
 		b.AddScratch(s.Scratch)
 	}

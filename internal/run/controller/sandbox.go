@@ -158,6 +158,9 @@ func (s *sandboxSide) finish(r *report.Report) {
 	if s != nil {
 		var warnings []string
 		r.Sandbox, warnings = s.outside.Close()
+		if r.ExitCode != nil {
+			warnings = append(warnings, s.outside.Hints(*r.ExitCode)...)
+		}
 		r.Warnings, s.finished = append(r.Warnings, warnings...), true
 	}
 }
