@@ -41,11 +41,7 @@ func (l *launch) lastMoment(result *runner.Result) time.Time {
 // outerDeadline is when cgrun must have returned, or zero if there is no such
 // time. It always leaves a moment in which to print something.
 func (l *launch) outerDeadline(result *runner.Result) time.Time {
-	s := &l.Spec
-	limits := budget.Limits{
-		Timeout: s.Timeout, OuterTimeout: s.OuterTimeout, ExitGrace: waitOrDefault(s.ExitGrace, runner.DefaultExitGrace),
-		Grace: waitOrDefault(s.Grace, runner.DefaultGrace), KillWait: waitOrDefault(s.KillWait, runner.DefaultKillWait),
-	}
+	limits := l.timeLimits()
 	if limits.WallTime() == 0 || result.StartedAt.IsZero() {
 		return time.Time{}
 	}
@@ -56,6 +52,14 @@ func (l *launch) outerDeadline(result *runner.Result) time.Time {
 		left = limits.TeardownTime()
 	}
 	return time.Now().Add(max(left, lastWait))
+}
+
+func (l *launch) timeLimits() budget.Limits {
+	s := &l.Spec
+	return budget.Limits{
+		Timeout: s.Timeout, OuterTimeout: s.OuterTimeout, ExitGrace: waitOrDefault(s.ExitGrace, runner.DefaultExitGrace),
+		Grace: waitOrDefault(s.Grace, runner.DefaultGrace), KillWait: waitOrDefault(s.KillWait, runner.DefaultKillWait),
+	}
 }
 
 func waitOrDefault(wait, byDefault time.Duration) time.Duration {

@@ -16,12 +16,9 @@ func (l *launch) detachesAtOnce() bool {
 	return config.IsOn(l.given, "detach") && !config.IsOn(l.given, "dry-run") && !detach.IsController()
 }
 
-// runDetached runs twice: in the launcher, which returns once the command has
-// started, and in the controller that it leaves behind.
-func (l *launch) runDetached() error {
-	if detach.IsController() {
-		return l.controlDetached()
-	}
+// launchDetached starts this command line again as a controller in the background, and
+// returns once its command has started.
+func (l *launch) launchDetached() error {
 	launcher, err := detach.Launch(l.Spec.Files)
 	if err != nil {
 		return l.refuse(err)
@@ -51,6 +48,7 @@ func (l *launch) controlDetached() error {
 	if !started {
 		return l.finish(result)
 	}
+	l.addToLog(noticeWait, notices(&result.Report))
 	return exitStatus(result.ExitStatus())
 }
 

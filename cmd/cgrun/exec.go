@@ -64,7 +64,9 @@ func (l *launch) exec() error {
 	case l.Detach:
 		return l.execDetached(run)
 	}
-	return l.standIn(func() (*runner.Process, error) { return l.job.StartStep(run, *l.Step) })
+	return l.withLog(func() error {
+		return l.standIn(func() (*runner.Process, error) { return l.job.StartStep(run, *l.Step) })
+	})
 }
 
 // execDetached returns once the step has started. If its name cannot be printed, nobody

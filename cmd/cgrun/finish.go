@@ -26,6 +26,7 @@ const (
 
 // finish prints what a run leaves to print, and returns its exitStatus.
 func (l *launch) finish(result *runner.Result) error {
+	l.finished = &result.Report
 	status := result.ExitStatus()
 	var lines []string
 	switch {
@@ -72,7 +73,8 @@ func (l *launch) finish(result *runner.Result) error {
 	if !deadline.IsZero() {
 		patience = min(patience, max(time.Until(deadline), lastWait))
 	}
-	say(patience, lines...)
+	l.addToLog(patience, notices(&result.Report))
+	writeWithin(patience, os.Stderr, ownLines(lines)+annotation(&result.Report, l.Quiet))
 	return exitStatus(status)
 }
 
@@ -85,23 +87,27 @@ func verbHint(e *report.Error) string {
 	return ""
 }
 
-// say prints cgrun's own lines on stderr, and gives up on a stderr that stays
-// blocked. The write cannot be cancelled, so it may still happen later.
-func say(patience time.Duration, lines ...string) {
-	if len(lines) == 0 {
-		return
-	}
+// say prints cgrun's own lines on stderr, and gives up on a stderr that stays blocked.
+func say(patience time.Duration, lines ...string) { writeWithin(patience, os.Stderr, ownLines(lines)) }
+
+// ownLines marks lines as cgrun's, and keeps other people's text in them from acting.
+func ownLines(lines []string) string {
 	var b strings.Builder
 	for _, line := range lines {
 		b.WriteString("cgrun: " + text.Line(line) + "\n")
 	}
-	writeStderr(patience, b.String())
+	return b.String()
 }
 
-func writeStderr(patience time.Duration, s string) {
+// writeWithin stops waiting for a write after patience. The write cannot be cancelled,
+// so it may still happen later.
+func writeWithin(patience time.Duration, file *os.File, content string) {
+	if content == "" {
+		return
+	}
 	done := make(chan struct{})
 	go func() {
-		_, _ = os.Stderr.WriteString(s)
+		_, _ = file.WriteString(content)
 		close(done)
 	}()
 	select {

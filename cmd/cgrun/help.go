@@ -18,6 +18,7 @@ Durations are like 1.5, 90s, 2m30s or "1h 30min", and sizes like 512M or 1.5G.
 
 Exit status:
   the command's, or 128+n  it ended or was stopped, and nothing is left
+  122                      it succeeded, but left processes (--fail-on-leak)
   123                      cleanup is not clean; this overrides all others
   124                      cgrun ended it at a time or output limit
   125                      cgrun refused or failed

@@ -49,6 +49,10 @@ type launch struct {
 	job *jobctl.Job
 	// printing keeps the run's record from being final until deliver has returned.
 	printing record.Printing
+	// log is the file of --log, once it is open.
+	log *os.File
+	// finished is the report, once finish has it.
+	finished *report.Report
 }
 
 func (l *launch) run() error {
@@ -56,7 +60,7 @@ func (l *launch) run() error {
 		return l.exec()
 	}
 	if l.detachesAtOnce() {
-		return l.runDetached()
+		return l.launchDetached()
 	}
 	caller, err := thisProcess()
 	if err != nil {
@@ -73,10 +77,14 @@ func (l *launch) run() error {
 	switch {
 	case l.DryRun:
 		return l.printPlan()
-	case l.Detach:
-		return l.runDetached()
+	case l.Detach && !detach.IsController():
+		return l.launchDetached()
 	}
-	return l.foreground()
+	start := l.foreground
+	if l.Detach {
+		start = l.controlDetached
+	}
+	return l.inTurn(func() error { return l.withLog(start) })
 }
 
 // warn prints warnings now, since the run that they are about may last long.

@@ -18,7 +18,7 @@ func notices(r *report.Report) []string {
 		lines = append(lines, line)
 	}
 	why := whyEnded(r)
-	if r.Cleanup != nil && r.Cleanup.KilledTotal > 0 {
+	if r.Cleanup != nil && r.Cleanup.KilledTotal > 0 && !r.FailedOnLeak() {
 		killed := "killed " + processes(r.Cleanup.Killed, r.Cleanup.KilledTotal, "leftover ", 3)
 		if why != "" {
 			why += "; " + killed
@@ -41,6 +41,9 @@ func failures(r *report.Report) []string {
 		lines = append(lines, r.Error.Error())
 	}
 	lines = append(lines, ceilingsReached(r)...)
+	if r.FailedOnLeak() {
+		lines = append(lines, leaks(r.Cleanup)...)
+	}
 	if c := r.Cleanup; c != nil && c.Verdict != report.Clean {
 		lines = append(lines, fmt.Sprintf("cleanup is %s: %s", c.Verdict, strings.Join(reasonsNotClean(c), "; ")))
 	}
@@ -49,6 +52,20 @@ func failures(r *report.Report) []string {
 	}
 	for _, warning := range r.Warnings {
 		lines = append(lines, "warning: "+warning)
+	}
+	return lines
+}
+
+// leaks lists, one on each line, the leftovers for which a run failed.
+func leaks(c *report.Cleanup) []string {
+	const most = 20
+	lines := []string{"the command succeeded, but cgrun had to kill " + count(c.KilledTotal, "leftover ") + " (--fail-on-leak):"}
+	listed := c.Killed[:min(len(c.Killed), most)]
+	for _, p := range listed {
+		lines = append(lines, fmt.Sprintf("- %s (pid %d)", p.Command, p.PID))
+	}
+	if more := c.KilledTotal - len(listed); more > 0 {
+		lines = append(lines, fmt.Sprintf("- and %d more", more))
 	}
 	return lines
 }

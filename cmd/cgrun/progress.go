@@ -38,14 +38,14 @@ func withSnapshotProgress(ctx context.Context) context.Context {
 		switch now := time.Now(); {
 		case p.Over:
 			if drawn {
-				writeStderr(lastWait, eraseLine)
+				writeWithin(lastWait, os.Stderr, eraseLine)
 			}
 			next, drawn = time.Time{}, false
 		case next.IsZero():
 			next = now.Add(time.Second)
 		case now.Before(next):
 		case term.IsTerminal(int(os.Stderr.Fd())):
-			writeStderr(lastWait, eraseLine+"cgrun: "+describeProgress(p))
+			writeWithin(lastWait, os.Stderr, eraseLine+"cgrun: "+describeProgress(p))
 			next, drawn = now.Add(200*time.Millisecond), true
 		default:
 			say(lastWait, describeProgress(p))

@@ -63,15 +63,14 @@ func (l *launch) retryLine(missing *hostcheck.Error) string {
 		commands = append(commands, mending...)
 	}
 	start, args := invocation(), os.Args[1:]
-	if len(args) > 0 && (args[0] == "run" || args[0] == "open") {
+	if len(args) > 0 && (args[0] == "run" || args[0] == "open" || args[0] == "timeout") {
 		start, args = append(start, args[0]), args[1:]
 	}
 	retry := text.Command(slices.Concat(start, waiver, args))
 	// stderr is often logged, so a variable's value is not repeated there. Nor is an
 	// argument that has to be escaped, since the escaped line would not work.
-	givesValue := func(s config.Setting) bool { return s.Key == "setenv" && strings.Contains(s.Value, "=") }
 	escaped := func(arg string) bool { return text.Line(arg) != arg }
-	if slices.ContainsFunc(l.given, givesValue) || slices.ContainsFunc(args, escaped) || len(retry) > maxRetryBytes {
+	if slices.ContainsFunc(l.given, config.Setting.HasVariableValue) || slices.ContainsFunc(args, escaped) || len(retry) > maxRetryBytes {
 		retry = text.Command(slices.Concat(start, waiver)) + " … (and the same arguments)"
 	}
 	return "try: " + strings.Join(append(commands, retry), " && ")

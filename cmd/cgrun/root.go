@@ -100,7 +100,7 @@ func newRoot(args []string) *cobra.Command {
 	root.Flags().Bool("version", false, "print cgrun's version")
 	run := newRunCommand(args)
 	open, exec := newOpenCommand(args), newExecCommand(args)
-	root.AddCommand(run, open, exec, newShellCommand(), newEventsCommand(), newUpdateCommand(), newServeCommand(), newProfileCommand())
+	root.AddCommand(run, open, exec, newTimeoutCommand(), newShellCommand(), newEventsCommand(), newUpdateCommand(), newServeCommand(), newProfileCommand())
 	root.AddCommand(operationCommands()...)
 	addCompletionCommand(root)
 

@@ -44,7 +44,7 @@ var layers = []string{
 	// The libraries that can be used alone, and what is stored.
 	"pkg/capture  pkg/pidfdgroup  pkg/reap  pkg/scope",
 	"state/history  state/journal  state/live  state/runlog  state/scratch  state/snapstore",
-	"jsonin  jsonout  linux/account  linux/environ",
+	"jsonin  jsonout  linux/account  linux/environ  linux/inherit",
 
 	// The words that all the others share: errors and the report.
 	"fault",
@@ -53,7 +53,7 @@ var layers = []string{
 	// These know nothing of runs, except for their ids and the names of their files.
 	"linux/fdpass  linux/reexec  manager  state/layout",
 	"linux/pidfd  linux/proc  linux/pty  linux/sigaction  linux/threads  state/runid  wire",
-	"config/textfile  config/units  configs  must  testhost  text",
+	"config/envfile  config/textfile  config/units  configs  must  testhost  text",
 }
 
 // processes lists the packages that each hold the code of one process.

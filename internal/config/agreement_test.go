@@ -69,7 +69,7 @@ func (s samples) valuesFor(o *Option) []string {
 		"NAME|PREFIX*":      {"KEP*", "A*B"},
 		"KEY=VALUE":         {"k=v", "k=" + strings.Repeat("v", 2000)},
 		"JSON":              {`["true"]`, `[]`},
-		"NAME=VALUE":        {"After=a.service", "MemoryMax=1G", "RuntimeMaxSec=2h", "User=root", "KillMode=none", "Slice=a@b"},
+		"NAME=VALUE":        {"After=a.service", "MemoryMax=1G", "RuntimeMaxSec=2h", "User=root", "LimitNOFILE=9:8", "Nice=3", "KillMode=none", "Slice=a@b"},
 		"HOST[:PORT]":       {"api.test", "api.test:99999"},
 		"NAME=HOST[,...]":   {"PATH=api.test,other.test:443", "UNSET=api.test", "PATH=*.test"},
 		"HEADER":            {"X-Key", "Host"},
@@ -81,7 +81,7 @@ func (s samples) valuesFor(o *Option) []string {
 // A value can be invalid here and valid elsewhere if it names something that must exist.
 func isCircumstantial(refusal *report.Error) bool {
 	return refusal.Code != report.CodeInvalid || slices.Contains([]fault.Field{
-		fault.Stdin, fault.Files, fault.User, fault.Group, fault.Dir, fault.ReportFile, fault.CgroupParent,
+		fault.Stdin, fault.Env, fault.Unit, fault.Files, fault.User, fault.Group, fault.Dir, fault.ReportFile, fault.CgroupParent,
 		fault.ReadOnly, fault.Writable, fault.Hidden, fault.Tmpfs, fault.State, fault.Rootfs, fault.Bundle, fault.Secrets,
 	}, fault.Field(refusal.Field))
 }
@@ -188,7 +188,7 @@ func TestFlagsProfilesAndShowAgreeOnCombinations(t *testing.T) {
 
 func TestABadValueCarriesItsCodeAndField(t *testing.T) {
 	for assignment, field := range map[string]fault.Field{
-		"timeout=soon": fault.Timeout, "grace=-1": fault.Grace, "memory=lots": fault.Memory, "property=User=root": fault.Properties,
+		"timeout=soon": fault.Timeout, "grace=-1": fault.Grace, "memory=lots": fault.Memory, "property=Nice=99": fault.Properties,
 		"setenv=A B": fault.Env, "uid=no such user": fault.User, "gid=no such group": fault.Group, "stdin=/no/such": fault.Stdin,
 		"keep-fd=9": fault.Files, "publish=x": fault.Publish, "resources=/no/such": fault.Resources, "bogus=1": fault.None,
 	} {

@@ -84,11 +84,15 @@ type Run struct {
 	Detach, DryRun       bool
 	// Stdin is "inherit", "null" or a file's path. It is empty if no setting chose.
 	Stdin string
+	// IfRunning is "fail", "skip" or "wait". It is empty if no setting chose.
+	IfRunning string
 	// Warnings are about settings that apply, but may not mean what was intended.
 	Warnings []string
 
 	// applied are the settings of all the layers, in order.
 	applied []Setting
+	// openLog is nil unless a setting asks for a log.
+	openLog func() (*os.File, error)
 }
 
 // Build turns a request into a run. An error has a code and, where one setting
@@ -130,7 +134,10 @@ type draft struct {
 	pty, pipe   bool
 	env         []string
 	envAllow    []string // Nil lets every variable through.
+	moreEnv     moreVariables
 	user, group string
+	service     serviceSettings
+	log         string
 	backend     string
 	shell       bool
 	history     bool

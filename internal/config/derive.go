@@ -77,6 +77,10 @@ func (d *draft) checkContradictions() error {
 		return fault.Invalid(fault.Sandbox, "--sandbox=false contradicts the other sandbox settings, which would not be enforced")
 	case d.Spec.Strict && d.Detach:
 		return fault.New(report.CodeInvalid, fault.Strict, "--strict-output holds the output back until the end, and --detach logs it as it comes", "use one")
+	case d.Spec.Strict && d.log != "":
+		return fault.New(report.CodeInvalid, fault.Strict, "--strict-output holds the output back until the end, and --log copies it as it comes", "use one")
+	case d.IfRunning == "wait" && d.Spec.OuterTimeout > 0:
+		return fault.New(report.CodeInvalid, fault.OuterTimeout, "--outer-timeout sets a time to return by, and --if-running=wait could wait past it", "use one")
 	}
 	return nil
 }
@@ -84,7 +88,10 @@ func (d *draft) checkContradictions() error {
 // fitCircumstances completes the Spec with all that depends on the command, the
 // caller or the host.
 func (d *draft) fitCircumstances() error {
-	for _, step := range []func() error{d.chooseCommand, d.lookUpUser, d.buildEnvironment, d.connectStreams, d.passFiles, d.findStepsProgram, d.checkRereadable} {
+	for _, step := range []func() error{
+		d.chooseCommand, d.checkNamed, d.lookUpUser, d.resolveDirectory, d.buildEnvironment,
+		d.connectStreams, d.passFiles, d.findStepsProgram, d.checkRereadable,
+	} {
 		if err := step(); err != nil {
 			return err
 		}
@@ -112,6 +119,14 @@ func (d *draft) chooseCommand() error {
 	return nil
 }
 
+// checkNamed is no contradiction, since a profile may leave the unit's name to a flag.
+func (d *draft) checkNamed() error {
+	if d.IfRunning != "" && d.IfRunning != "fail" && d.Spec.Scope.Unit == "" {
+		return fault.New(report.CodeInvalid, fault.Unit, "--if-running looks for a run of the same name", "give --unit too")
+	}
+	return nil
+}
+
 func (d *draft) lookUpUser() (err error) {
 	if d.user != "" || d.group != "" {
 		d.Spec.User, err = runner.LookupUser(d.user, d.group)
@@ -119,9 +134,11 @@ func (d *draft) lookUpUser() (err error) {
 	return fault.Tag(report.CodeInvalid, fault.User, err)
 }
 
-func (d *draft) buildEnvironment() (err error) {
-	set := append(d.Spec.User.Environ(), d.env...)
-	d.Spec.Env, err = runner.Environment(d.request.Caller.Environ, d.sandbox.allowed(d.envAllow), set)
+func (d *draft) buildEnvironment() error {
+	set, err := d.variables()
+	if err == nil {
+		d.Spec.Env, err = runner.Environment(d.request.Caller.Environ, d.sandbox.allowed(d.envAllow), append(d.Spec.User.Environ(), set...))
+	}
 	return fault.Tag(report.CodeInvalid, fault.Env, err)
 }
 
@@ -176,7 +193,7 @@ func (d *draft) checkRereadable() error {
 		return nil
 	}
 	for _, s := range d.applied {
-		if s.Key != profileKey && s.Key != resourcesKey {
+		if s.Key != profileKey && s.Key != resourcesKey && s.Key != envFileKey {
 			continue
 		}
 		if info, err := os.Stat(s.Value); err == nil && info.Mode().Type() == fs.ModeNamedPipe {

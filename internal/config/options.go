@@ -56,6 +56,7 @@ func (d *draft) timeOptions() []Option {
 		duration("exit-grace", fault.ExitGrace, "time for helpers to leave by themselves after the command exits", &s.ExitGrace, asWait).withDefault(units.FormatDuration(runner.DefaultExitGrace)),
 		duration("kill-wait", fault.KillWait, "time for killed processes to be gone", &s.KillWait, asWait).withDefault(units.FormatDuration(runner.DefaultKillWait)),
 		toggle("wait-all", fault.WaitAll, "wait for every process, not only the command", &s.WaitAll),
+		toggle("fail-on-leak", fault.FailOnLeak, "exit with 122 if the command succeeds but leaves processes", &s.FailOnLeak),
 	}
 }
 
@@ -66,6 +67,7 @@ func (d *draft) streamOptions() []Option {
 		keep,
 		choice("on-overflow", fault.StopOnOverflow, "what more output than that does", &d.overflow, "truncate", "stop").withDefault("truncate"),
 		toggle("strict-output", fault.Strict, "release output only after exit 0, no overflow and a clean verdict", &d.Spec.Strict),
+		d.logOption(),
 		path("stdin", fault.Stdin, "inherit|null|FILE", "the command's input", &d.Stdin).withDefault("inherit"),
 		choice("tty", fault.Terminal, "give the command its own terminal; auto does when it runs on yours", &d.tty, "auto", "always", "never").withDefault("auto"),
 	}
@@ -84,6 +86,7 @@ func (d *draft) processOptions() []Option {
 	allow.emptied = func() { d.envAllow = []string{} }
 	return []Option{
 		repeated("setenv", fault.Env, "NAME[=VALUE]", "set a variable, or pass the caller's on", d.setVariable).withShort("E"),
+		d.envFileOption(),
 		allow,
 		path("working-directory", fault.Dir, "DIR", "where the command starts", &d.Spec.Dir),
 		word("uid", fault.User, "USER", "run the command as this user (for root)", &d.user),
@@ -129,6 +132,7 @@ func (d *draft) placementOptions() []Option {
 		onSwitch("user", fault.Manager, "use your own systemd manager (the default, except for root)", manager(scope.User)),
 		onSwitch("system", fault.Manager, "use the system's manager", manager(scope.System)),
 		word("unit", fault.Unit, "NAME", "the scope's name", &s.Unit).withShort("u"),
+		choice("if-running", fault.None, "what to do if a live run has that name", &d.IfRunning, "fail", "skip", "wait").withDefault("fail"),
 		resettable("slice", fault.Slice, "NAME", "the slice to put it in", &s.Slice),
 		repeated("property", fault.Properties, "NAME=VALUE", "a unit property, as systemd spells it", d.setProperty).withShort("p"),
 		repeated("label", fault.Labels, "KEY=VALUE", `a label for the report and for "cgrun list"`, d.addLabel),

@@ -51,6 +51,11 @@ func (d *draft) readResources(file string) error {
 // setProperty applies a unit property. Those that say when and how a unit stops
 // are other names for cgrun's own settings.
 func (d *draft) setProperty(assignment string) error {
+	if name, value, ok := strings.Cut(assignment, "="); ok {
+		if known, err := d.setServiceProperty(name, value); known {
+			return err
+		}
+	}
 	s := &d.Spec
 	stopping, err := setScopeProperty(&s.Scope, assignment)
 	if err != nil {

@@ -17,14 +17,14 @@ var stepKeys = map[string]string{
 	"timeout": "stop the step after this long; 0 is never", "outer-timeout": "",
 	"idle-timeout": "stop the step after this long without output",
 	"cpu-time":     "stop the step once all its processes have used this much CPU",
-	"signal":       "", "grace": "", "exit-grace": "", "kill-wait": "", "wait-all": "",
+	"signal":       "", "grace": "", "exit-grace": "", "kill-wait": "", "wait-all": "", "fail-on-leak": "",
 
 	"memory": "", "memory-high": "", "swap": "", "cpus": "", "cpuset": "", "pids": "", resourcesKey: "",
 	"oom": "whether one OOM kill ends the whole step, as it does by default",
 
-	"capture": "", "on-overflow": "", "strict-output": "", "stdin": "", "tty": "", "pty": "", "pipe": "",
+	"capture": "", "on-overflow": "", "strict-output": "", "log": "", "stdin": "", "tty": "", "pty": "", "pipe": "",
 
-	"setenv": "", "shell": "",
+	"setenv": "", envFileKey: "", "shell": "",
 	"working-directory": "where the command starts; a relative path starts from the run's directory",
 	"keep-fd":           "let an inherited descriptor into a sandbox",
 	"label":             "a label for the report",
@@ -90,6 +90,9 @@ func (d *draft) completeStep() error {
 	if d.Detach && s.ReportFile != "" {
 		return fault.New(report.CodeInvalid, fault.ReportFile, "--report waits for the end of the step, and --detach does not", `"cgrun wait --json" gives its report`)
 	}
+	if d.Detach && d.log != "" {
+		return fault.New(report.CodeInvalid, fault.Log, "--log needs this process to stay, and with --detach it does not", `"cgrun logs" gives the step's output`)
+	}
 	if d.Detach && d.Stdin == "" {
 		d.Stdin = "null"
 	}
@@ -110,7 +113,7 @@ func (d *draft) completeStep() error {
 	d.Step = &runner.Step{
 		Args: s.Args, Env: s.Env, Dir: s.Dir, Streams: s.Streams, Files: s.Files, Output: s.Output,
 		Timeout: s.Timeout, IdleTimeout: s.IdleTimeout, CPUTime: s.CPUTime, OuterTimeout: s.OuterTimeout,
-		ExitGrace: s.ExitGrace, Grace: s.Grace, KillWait: s.KillWait, StopSignal: s.StopSignal, WaitAll: s.WaitAll,
+		ExitGrace: s.ExitGrace, Grace: s.Grace, KillWait: s.KillWait, StopSignal: s.StopSignal, WaitAll: s.WaitAll, FailOnLeak: s.FailOnLeak,
 		Limits: s.Scope.Limits, KeepLeftovers: d.keepLeftovers, Detach: d.Detach,
 		Labels: s.Labels, ReportFile: s.ReportFile, FieldNames: s.FieldNames,
 	}

@@ -56,6 +56,9 @@ func (t table) fieldNames() fault.Names {
 	names[string(fault.Manager)+"=system"] = "--system"
 	// Users of systemd-run know this one by its letter.
 	names[string(fault.Properties)] = "-p"
+	names[string(fault.Rlimits)] = "-p Limit*"
+	names[string(fault.IOPriority)] = "-p IOSchedulingClass"
+	names[string(fault.OOMScoreAdjust)] = "-p OOMScoreAdjust"
 	for _, o := range t.all {
 		if field := string(o.Field); field != "" && names[field] == "" {
 			names[field] = "--" + o.Name

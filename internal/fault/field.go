@@ -17,6 +17,7 @@ const (
 	Capture  Field = "Capture"
 	Strict   Field = "Strict"
 	Terminal Field = "Terminal"
+	Log      Field = "Log"
 
 	StopOnOverflow Field = "StopOnOverflow"
 
@@ -29,6 +30,7 @@ const (
 	KillWait     Field = "KillWait"
 	WaitAll      Field = "WaitAll"
 	StopSignal   Field = "StopSignal"
+	FailOnLeak   Field = "FailOnLeak"
 	// KeepLeftovers is a field of a runner.Step alone.
 	KeepLeftovers Field = "KeepLeftovers"
 
@@ -44,6 +46,10 @@ const (
 	Detached     Field = "Detached"
 	History      Field = "History"
 	ReportFile   Field = "ReportFile"
+
+	Rlimits        Field = "Rlimits"
+	IOPriority     Field = "IOPriority"
+	OOMScoreAdjust Field = "OOMScoreAdjust"
 
 	Unit         Field = "Scope.Unit"
 	Description  Field = "Scope.Description"

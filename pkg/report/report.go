@@ -44,6 +44,8 @@ type Report struct {
 	// KeptLeftovers means that a step's leader has ended, and that what it started
 	// may live on, as was asked. The step's final report comes when it ends.
 	KeptLeftovers bool `json:"kept_leftovers,omitempty"`
+	// FailOnLeak means that the caller asked for leftovers to count as a failure.
+	FailOnLeak bool `json:"fail_on_leak,omitempty"`
 
 	EndedAt        time.Time `json:"ended_at,omitzero"`
 	LastActivityAt time.Time `json:"last_activity_at,omitzero"`

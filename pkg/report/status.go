@@ -8,6 +8,7 @@ import (
 
 // The exit statuses that are cgrun's own.
 const (
+	statusLeaked   = 122
 	statusNotClean = 123
 	statusLimit    = 124
 	statusRefused  = 125
@@ -17,7 +18,8 @@ const (
 // ExitStatus is what the cgrun command exits with after this run: 123 if the
 // cleanup is not clean, 124 at a limit of time or output, 125 for a refusal,
 // and otherwise the command's own status, or 128 plus its signal. A 0 becomes
-// 125 if cgrun lost some of the command's input or output.
+// 125 if cgrun lost some of the command's input or output, and 122 if the run
+// [Report.FailedOnLeak].
 func (r *Report) ExitStatus() int {
 	switch {
 	case r.Outcome == Refused:
@@ -30,6 +32,8 @@ func (r *Report) ExitStatus() int {
 		return signalBase + int(syscall.SIGKILL)
 	case r.ExitCode != nil && *r.ExitCode == 0 && r.Error != nil:
 		return statusRefused
+	case r.FailedOnLeak():
+		return statusLeaked
 	case r.ExitCode != nil:
 		return *r.ExitCode
 	}
@@ -39,4 +43,11 @@ func (r *Report) ExitStatus() int {
 		sig = syscall.SIGTERM
 	}
 	return signalBase + int(sig)
+}
+
+// FailedOnLeak reports whether the command exited with 0, but left processes that
+// had to be killed, in a run with FailOnLeak.
+func (r *Report) FailedOnLeak() bool {
+	succeeded := r.Outcome == Exited && r.ExitCode != nil && *r.ExitCode == 0
+	return r.FailOnLeak && succeeded && r.Cleanup != nil && r.Cleanup.KilledTotal > 0
 }

@@ -7,6 +7,7 @@ import (
 
 	"github.com/cgrun/cgrun/internal/config/units"
 	"github.com/cgrun/cgrun/internal/linux/account"
+	"github.com/cgrun/cgrun/internal/linux/inherit"
 	"github.com/cgrun/cgrun/internal/run/budget"
 	"github.com/cgrun/cgrun/internal/run/controller"
 	"github.com/cgrun/cgrun/internal/run/stdio"
@@ -15,15 +16,16 @@ import (
 // forController returns the controller's own copy of s, with the defaults filled in.
 func (s *Spec) forController() *controller.Spec {
 	spec := &controller.Spec{
-		ID: s.ID, Time: s.timeLimits(), StopSignal: cmp.Or(s.StopSignal, syscall.SIGTERM), WaitAll: s.WaitAll,
+		ID: s.ID, Time: s.timeLimits(), StopSignal: cmp.Or(s.StopSignal, syscall.SIGTERM), WaitAll: s.WaitAll, FailOnLeak: s.FailOnLeak,
 		Scope: s.Scope, AllowNoGroups: s.AllowMissing.Groups, AllowNoCgroup: s.AllowMissing.Cgroup,
 		Sandbox: s.Sandbox, User: (*account.User)(s.User), Nice: s.Nice,
 		AllowSteps: s.AllowSteps, StepsProgram: s.StepsProgram,
-		Scratch: s.Scratch, Snapshot: s.Snapshot, Subreaper: s.Subreaper, Sampler: (*controller.Sampler)(s.Sampler),
+		Inherited: inherit.Settings{Rlimits: s.Rlimits, IOPriority: s.IOPriority, OOMScoreAdjust: s.OOMScoreAdjust},
+		Scratch:   s.Scratch, Snapshot: s.Snapshot, Subreaper: s.Subreaper, Sampler: (*controller.Sampler)(s.Sampler),
 		Labels: s.Labels, Detached: s.Detached, ReportFile: s.ReportFile, History: s.History, Names: s.FieldNames,
 		Streams: stdio.Options{
 			Capture: s.Capture, StopOnOverflow: s.StopOnOverflow, Strict: s.Strict,
-			Terminal: stdio.TerminalMode(s.Terminal), OnActivity: s.OnActivity,
+			Terminal: stdio.TerminalMode(s.Terminal), Log: s.Log, OnActivity: s.OnActivity,
 		},
 	}
 	if spec.ID == "" {

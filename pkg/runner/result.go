@@ -20,6 +20,7 @@ var (
 	ErrTimeout     = errors.New("the run reached a time limit")
 	ErrOutputLimit = errors.New("the output is over its limit")
 	ErrOOM         = errors.New("the run was out of memory")
+	ErrLeaked      = errors.New("the command left processes")
 	ErrStopped     = controller.ErrStopped
 )
 
@@ -47,7 +48,8 @@ func newResult(r *controller.Result) *Result {
 }
 
 // OK reports whether the command exited with 0, none of its captured output was
-// dropped, and the cleanup is clean. Leftovers that were killed are no fault.
+// dropped, and the cleanup is clean. Leftovers that were killed are no fault,
+// except with FailOnLeak.
 func (r *Result) OK() bool { return r.Err() == nil }
 
 // Err is nil if the result is OK, and otherwise wraps every reason why not.
@@ -59,6 +61,9 @@ func (r *Result) Err() error {
 	// A stop is how a run without a command is meant to end.
 	if closed := len(r.Command) == 0 && r.Outcome == report.Stopped; !closed {
 		reasons = append(reasons, r.outcomeError())
+	}
+	if r.FailedOnLeak() {
+		reasons = append(reasons, fmt.Errorf("%w: %s", ErrLeaked, listProcesses(r.Cleanup.Killed, r.Cleanup.KilledTotal)))
 	}
 	reasons = append(reasons, r.stopCause)
 	if r.Outcome != report.OutputLimit && r.truncated {

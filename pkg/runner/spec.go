@@ -5,6 +5,8 @@ import (
 	"syscall"
 	"time"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/cgrun/cgrun/internal/state/runid"
 	"github.com/cgrun/cgrun/pkg/bwrap"
 	"github.com/cgrun/cgrun/pkg/report"
@@ -59,6 +61,9 @@ type Spec struct {
 	StopSignal syscall.Signal
 	// WaitAll ends the run when its last process does, not its leader.
 	WaitAll bool
+	// FailOnLeak makes it a failure, ErrLeaked, if a command that exits with 0 leaves
+	// processes that have to be killed.
+	FailOnLeak bool
 
 	// Scope is the run's placement and limits. The run sets its ID, RuntimeMax
 	// and StopTimeout.
@@ -78,6 +83,13 @@ type Spec struct {
 	User *User
 	// Nice, if set, is the commands' absolute nice value.
 	Nice *int
+	// Rlimits replace the commands' resource limits, by RLIMIT_ constant. Infinity
+	// stands for the most that the caller may have.
+	Rlimits map[int]unix.Rlimit
+	// IOPriority, if set, is the commands' I/O class and level, as ioprio_set takes them.
+	IOPriority *int
+	// OOMScoreAdjust, if set, is the commands' oom_score_adj.
+	OOMScoreAdjust *int
 	// Scratch makes a directory, named in CGRUN_SCRATCH, that is removed only
 	// after a clean verdict.
 	Scratch bool

@@ -35,7 +35,7 @@ type Step struct {
 	Timeout, IdleTimeout, CPUTime, OuterTimeout time.Duration
 	ExitGrace, Grace, KillWait                  time.Duration
 	StopSignal                                  syscall.Signal
-	WaitAll                                     bool
+	WaitAll, FailOnLeak                         bool
 
 	// Limits are the step's own, within the run's.
 	Limits scope.Limits
@@ -116,7 +116,7 @@ func (s *Step) forController(within int) *controller.StepSpec {
 	spec := Spec{
 		Command: Command{Args: s.Args, Env: s.Env, Dir: s.Dir, Streams: s.Streams, Files: s.Files}, Output: s.Output,
 		Timeout: s.Timeout, IdleTimeout: s.IdleTimeout, CPUTime: s.CPUTime, OuterTimeout: s.OuterTimeout,
-		ExitGrace: s.ExitGrace, Grace: s.Grace, KillWait: s.KillWait, StopSignal: s.StopSignal, WaitAll: s.WaitAll,
+		ExitGrace: s.ExitGrace, Grace: s.Grace, KillWait: s.KillWait, StopSignal: s.StopSignal, WaitAll: s.WaitAll, FailOnLeak: s.FailOnLeak,
 		Scope: scope.Options{Limits: s.Limits}, Labels: s.Labels, ReportFile: s.ReportFile, FieldNames: s.FieldNames,
 	}
 	return &controller.StepSpec{Spec: spec.forController(), OnlyEnv: s.OnlyEnv, KeepLeftovers: s.KeepLeftovers, Detach: s.Detach, Within: within}

@@ -31,11 +31,14 @@ type Output struct {
 	StopOnOverflow bool
 	// Strict keeps all output out of the Result and the report, unless the
 	// command exits with 0, nothing overflows and the verdict is clean. It
-	// cannot be combined with a writer or with OnChunk.
+	// cannot be combined with a writer, with Log or with OnChunk.
 	Strict bool
 	// Terminal says when the main command gets a pty. See [Process.Suspend]
 	// for the signals that a caller on a real terminal must pass on.
 	Terminal TerminalMode
+	// Log, if set, gets a copy of every stream as it comes. It is called as the hooks
+	// below are. If it fails, the command goes on, and the result has an error.
+	Log io.Writer
 
 	// OnActivity is called whenever the main command writes, and OnChunk with
 	// the output of every command. A run's hooks are called one at a time. One

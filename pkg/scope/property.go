@@ -36,6 +36,10 @@ const (
 	optionProperties     = "Description Slice SendSIGHUP CollectMode"
 	filterProperties     = "IPAddressAllow IPAddressDeny IPAccounting DevicePolicy DeviceAllow"
 	dependencyProperties = "BindsTo After PartOf"
+	// oldProperties are the names from cgroup v1 that systemd translates.
+	oldProperties = "MemoryLimit CPUShares"
+	// processProperties describe a process and not a scope. The command carries them out.
+	processProperties = "User Group WorkingDirectory Environment EnvironmentFile Nice OOMScoreAdjust IOSchedulingClass IOSchedulingPriority"
 )
 
 // among reports whether name is one of the words in names.
@@ -49,7 +53,7 @@ func (o *Options) SetProperty(assignment string) (stopping Stopping, err error) 
 	switch {
 	case !ok:
 		return Stopping{}, fault.Invalid(fault.Properties, "%q is not a property: want NAME=VALUE", assignment)
-	case among(limitProperties, name):
+	case among(limitProperties, name), among(oldProperties, name):
 		err = o.Limits.edit(func(v values) error { return o.Limits.setProperty(v, name, strings.TrimSpace(value)) })
 	case among(accountingProperties, name):
 		// Whatever the host can count is always counted.
@@ -82,7 +86,7 @@ func (l *Limits) setProperty(v values, name, value string) error {
 		return parse(file, value)
 	}
 	switch name {
-	case "MemoryMax":
+	case "MemoryMax", "MemoryLimit":
 		l.NoSwap = l.NoSwap && value != "" && !isUnlimited(value)
 		return set(memoryMax, v.setMemory)
 	case "MemoryHigh":
@@ -109,6 +113,8 @@ func (l *Limits) setProperty(v values, name, value string) error {
 			value = string(OOMKill)
 		}
 		return l.setOOM(value)
+	case "CPUShares":
+		return v.setCPUShares(value)
 	case "CPUQuota", "CPUQuotaPeriodSec", "CPUWeight":
 		return v.setCPUProperty(name, value)
 	}
@@ -132,6 +138,18 @@ func (v values) setCPUProperty(name, value string) error {
 	period, err := units.ParseDuration(value)
 	v.setPeriod(period.Microseconds())
 	return err
+}
+
+// setCPUShares converts as systemd does, in proportion: 1024 shares weigh 100.
+func (v values) setCPUShares(value string) error {
+	if value == "" {
+		return v.setCPUWeight("")
+	}
+	shares := number(value)
+	if shares == nil || *shares < 2 || *shares > 262144 {
+		return fmt.Errorf("%q is not a number of shares from 2 to 262144", value)
+	}
+	return v.setCPUWeight(itoa(min(max(*shares*100/1024, 1), 10000)))
 }
 
 func parseStopping(name, value string) (stopping Stopping, err error) {
@@ -191,12 +209,12 @@ func refuseProperty(name string) error {
 	instead := map[string]string{
 		"User": fault.User.String(), "Group": fault.Group.String(), "Nice": fault.Nice.String(),
 		"WorkingDirectory": fault.Dir.String(), "Environment": fault.Env.String(),
-		"MemoryLimit": "MemoryMax", "CPUShares": "CPUWeight", "BlockIOWeight": "IOWeight", "CPUAffinity": "AllowedCPUs",
+		"BlockIOWeight": "IOWeight", "CPUAffinity": "AllowedCPUs",
 	}[name]
 	remedy := "see docs/systemd-run.md for those that it does"
 	if instead != "" {
 		remedy = "use " + instead
-	} else if nearest := nearestProperty(name); nearest != "" {
+	} else if nearest := nearestProperty(name); nearest != "" && nearest != name {
 		remedy = "did you mean " + nearest + "?"
 	}
 	return fault.New(report.CodeInvalid, fault.Properties, fmt.Sprintf("cgrun does not know the property %.80q", name), remedy)
@@ -204,7 +222,7 @@ func refuseProperty(name string) error {
 
 func nearestProperty(name string) (nearest string) {
 	least := 3
-	for _, names := range []string{limitProperties, accountingProperties, stoppingProperties, optionProperties, filterProperties, dependencyProperties} {
+	for _, names := range []string{limitProperties, accountingProperties, stoppingProperties, optionProperties, filterProperties, dependencyProperties, oldProperties, processProperties} {
 		for known := range strings.FieldsSeq(names) {
 			if distance := levenshtein.ComputeDistance(strings.ToLower(name[:min(len(name), 80)]), strings.ToLower(known)); distance < least {
 				nearest, least = known, distance

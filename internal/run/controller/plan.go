@@ -17,7 +17,8 @@ import (
 func (c *controller) newPlan(enter bool) (*protocol.Plan, protocol.Files, error) {
 	spec := c.spec
 	plan := &protocol.Plan{
-		Credential: spec.credential(), Nice: spec.Nice, Signals: pidfdgroup.CurrentSignals(), TimerSlack: reexec.TimerSlack(),
+		Credential: spec.credential(), Nice: spec.Nice, Inherited: spec.Inherited,
+		Signals: pidfdgroup.CurrentSignals(), TimerSlack: reexec.TimerSlack(),
 		AllowNoGroups: spec.AllowNoGroups, AllowNoCgroup: spec.AllowNoCgroup,
 		Time: spec.Time, WaitAll: spec.WaitAll, Open: spec.Open, StopSignals: []syscall.Signal{spec.StopSignal},
 		// The supervisor gives up first, because it can say what it was waiting for.

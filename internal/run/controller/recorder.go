@@ -44,7 +44,7 @@ func newRecorder(spec *Spec) *recorder {
 func (r *recorder) describe(spec *Spec) {
 	result := r.result
 	result.Schema, result.ID, result.Command = report.Schema, spec.ID, append([]string{}, spec.main().Args...)
-	result.UID, result.Labels = os.Getuid(), spec.Labels
+	result.UID, result.Labels, result.FailOnLeak = os.Getuid(), spec.Labels, spec.FailOnLeak
 	result.Directory, _ = filepath.Abs(spec.main().Dir)
 	if result.UID == 0 {
 		result.SudoUser = os.Getenv("SUDO_USER")

@@ -12,6 +12,7 @@ import (
 	"github.com/cgrun/cgrun/internal/fault"
 	"github.com/cgrun/cgrun/internal/linux/account"
 	"github.com/cgrun/cgrun/internal/linux/environ"
+	"github.com/cgrun/cgrun/internal/linux/inherit"
 	"github.com/cgrun/cgrun/internal/run/budget"
 	"github.com/cgrun/cgrun/internal/run/record"
 	"github.com/cgrun/cgrun/internal/run/stdio"
@@ -42,6 +43,7 @@ type Spec struct {
 	Time       budget.Limits
 	StopSignal syscall.Signal
 	WaitAll    bool
+	FailOnLeak bool
 
 	Scope                        scope.Options
 	AllowNoGroups, AllowNoCgroup bool
@@ -50,6 +52,7 @@ type Spec struct {
 	Sandbox                      *bwrap.Policy
 	User                         *account.User
 	Nice                         *int
+	Inherited                    inherit.Settings
 	Scratch, Subreaper           bool
 	Snapshot                     bool
 	Sampler                      *Sampler
@@ -108,7 +111,7 @@ func (s *Spec) Validate() error {
 			return err
 		}
 	}
-	return cmp.Or(step.ValidateLabels(s.Labels), validateTime(s.Time), s.Streams.Validate(), s.User.Validate())
+	return cmp.Or(step.ValidateLabels(s.Labels), validateTime(s.Time), s.Streams.Validate(), s.User.Validate(), s.Inherited.Validate())
 }
 
 func validateTime(t budget.Limits) error {

@@ -247,7 +247,7 @@ func (s *StepSpec) validate() error {
 	case streams.Stdin != nil && !stdinIsFile:
 		return fault.Invalid(fault.Stdin, "the input of a detached step must be a file")
 	case streams.Stdout != nil || streams.Stderr != nil || output.Capture > 0 || output.StopOnOverflow || output.Strict ||
-		output.Terminal == stdio.TerminalAlways || output.OnActivity != nil || output.OnChunk != nil:
+		output.Terminal == stdio.TerminalAlways || output.Log != nil || output.OnActivity != nil || output.OnChunk != nil:
 		return fault.Invalid(fault.Capture, "the output of a detached step goes to its log, and cannot be captured or shown")
 	}
 	return s.Spec.Validate()
@@ -269,7 +269,7 @@ func (s *StepSpec) forRequest(streams *stdio.Set) (*step.Spec, []*os.File) {
 	wanted := &step.Spec{
 		Args: command.Args, Env: command.Env, OnlyEnv: s.OnlyEnv, Dir: command.Dir,
 		Time: s.Time, StopSignal: s.StopSignal, WaitAll: s.WaitAll, KeepLeftovers: s.KeepLeftovers, Detach: s.Detach,
-		Limits: s.Scope.Limits, Labels: s.Labels,
+		FailOnLeak: s.FailOnLeak, Limits: s.Scope.Limits, Labels: s.Labels,
 	}
 	wanted.Time.OuterTimeout = 0
 	var files []*os.File

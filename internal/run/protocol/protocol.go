@@ -19,6 +19,7 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/cgrun/cgrun/internal/linux/inherit"
 	"github.com/cgrun/cgrun/internal/run/budget"
 	"github.com/cgrun/cgrun/pkg/pidfdgroup"
 	"github.com/cgrun/cgrun/pkg/report"
@@ -148,6 +149,7 @@ type Plan struct {
 	Commands   []Command
 	Credential *pidfdgroup.Credential
 	Nice       *int
+	Inherited  inherit.Settings
 	Signals    pidfdgroup.Signals
 	TimerSlack int
 	Sandbox    *Sandbox

@@ -75,12 +75,15 @@ func (s *Set) hookFor(i int, stderr bool) func([]byte) {
 	if i != 0 {
 		onActivity = nil
 	}
-	if onActivity == nil && onChunk == nil {
+	if onActivity == nil && onChunk == nil && s.options.Log == nil {
 		return nil
 	}
 	return func(data []byte) {
 		s.hooks.pending.Add(1)
 		defer s.hooks.pending.Add(-1)
+		if s.options.Log != nil {
+			s.hooks.call("Log", func() { s.log.write(data) })
+		}
 		if onActivity != nil {
 			s.hooks.call("OnActivity", onActivity)
 		}

@@ -44,6 +44,7 @@ func Open(options Options, deadline *budget.Deadline, stop *budget.Stop) (*Set, 
 		return nil, err
 	}
 	s := &Set{options: options, deadline: deadline, stop: stop, null: null, hooks: newHooks(), finished: make(chan struct{})}
+	s.log.to = options.Log
 	s.idle = capture.NewIdleClock(deadline.IdleTimeout, func() { stop.Request(report.IdleTimeout) })
 	for i, streams := range options.Commands {
 		if err := s.open(i, streams); err != nil {
@@ -155,5 +156,5 @@ func (s *Set) giveToOwner(file *os.File) error {
 // mustRead reports whether command i's output has to pass through this process,
 // even if it goes to a file.
 func (s *Set) mustRead(i int) bool {
-	return s.options.separatesAll() || i == 0 && (s.deadline.IdleTimeout > 0 || s.options.OnActivity != nil)
+	return s.options.separatesAll() || s.options.Log != nil || i == 0 && (s.deadline.IdleTimeout > 0 || s.options.OnActivity != nil)
 }

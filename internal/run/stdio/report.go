@@ -38,6 +38,9 @@ func (s *Set) Report(r *report.Report) Losses {
 	for _, err := range s.hooks.close() {
 		account.warn(err)
 	}
+	if err := s.log.failure.Load(); err != nil {
+		account.fail(*err)
+	}
 	for _, out := range s.outputs {
 		s.noteLostOutput(out, &account)
 	}

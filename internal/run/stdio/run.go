@@ -89,7 +89,7 @@ func (s *Set) finish(soon, readersBy, writersBy time.Time) {
 	}
 	ctx, giveUp := context.WithDeadline(context.Background(), readersBy)
 	defer giveUp()
-	if s.options.OnActivity != nil || s.options.OnChunk != nil {
+	if s.options.Log != nil || s.options.OnActivity != nil || s.options.OnChunk != nil {
 		go s.giveUpOnBlockedHook(ctx, giveUp, soon)
 	}
 	var finishing sync.WaitGroup

@@ -28,6 +28,7 @@ type Options struct {
 	StopOnOverflow bool
 	Strict         bool
 	Terminal       TerminalMode
+	Log            io.Writer
 	OnActivity     func()
 	OnChunk        func(Chunk)
 	// NoOutput gives every command /dev/null to write to, in place of any capture.
@@ -76,6 +77,9 @@ func (o *Options) Validate() error {
 			return fault.Invalid(fault.Strict, "strict output is held until the verdict, so it cannot go to a writer or to OnChunk")
 		}
 	}
+	if o.Strict && o.Log != nil {
+		return fault.Invalid(fault.Strict, "%s holds the output back until the verdict, and %s copies it as it comes; use one", fault.Strict, fault.Log)
+	}
 	return nil
 }
 
@@ -98,6 +102,7 @@ type Set struct {
 	outputs []*output
 	writers []*sharedWriter
 	hooks   *hooks
+	log     outputLog
 	idle    *capture.IdleClock
 	// terminal is nil unless the main command has a pty.
 	terminal *terminal

@@ -44,6 +44,7 @@ type Spec struct {
 	Time       budget.Limits
 	StopSignal syscall.Signal
 	WaitAll    bool
+	FailOnLeak bool
 	// KeepLeftovers reports the leader's end at once, and lets the rest live on.
 	KeepLeftovers bool
 	// Detach sends the output to a log, and keeps the step alive without its client.
@@ -68,6 +69,8 @@ func (s *Spec) Validate() error {
 		return fault.Invalid(fault.Timeout, "a time limit or a wait is out of range")
 	case s.KeepLeftovers && s.WaitAll:
 		return fault.Invalid(fault.KeepLeftovers, "%s returns before the leftovers end, and %s waits for them; use one", fault.KeepLeftovers, fault.WaitAll)
+	case s.KeepLeftovers && s.FailOnLeak:
+		return fault.Invalid(fault.KeepLeftovers, "%s lets leftovers live, and %s fails because of them; use one", fault.KeepLeftovers, fault.FailOnLeak)
 	case s.Detach && s.Terminal:
 		return fault.Invalid(fault.Terminal, "a detached step cannot have a terminal")
 	}

@@ -78,6 +78,7 @@ func (s *Step) describe() {
 	run := &s.table.run
 	s.report = report.Report{
 		Schema: report.Schema, ID: s.Name(), Run: run.ID, Step: s.number, Command: live.ClipCommand(s.spec.Args), Origin: run.Origin,
+		FailOnLeak: s.spec.FailOnLeak,
 	}
 	s.report.StartedAt, s.report.Directory, s.report.Labels = time.Now(), s.dir(), s.spec.Labels
 	if s.parent != nil {

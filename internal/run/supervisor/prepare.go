@@ -101,6 +101,9 @@ func (s *supervisor) startGates() (err error) {
 		return err
 	}
 	s.tree.Reaper = s.reaper
+	if s.source, err = s.plan.Inherited.Prepare(); err != nil {
+		return err
+	}
 	commands := make([]pidfdgroup.Command, len(s.plan.Commands))
 	for i, planned := range s.plan.Commands {
 		commands[i] = s.command(planned)
@@ -116,11 +119,18 @@ func (s *supervisor) startGates() (err error) {
 	if commands[0].Terminal != nil {
 		s.tree.CountHangUps(s.reaper)
 	}
-	reexec.WithTimerSlack(s.plan.TimerSlack, func() { err = s.launcher.start(commands) })
+	if err := s.asParent(func() { err = s.launcher.start(commands) }); err != nil {
+		return err
+	}
 	if errors.Is(err, pidfdgroup.ErrUnsupported) {
 		return hostcheck.GroupsMissing(err)
 	}
 	return err
+}
+
+// asParent calls fork on a thread that has all that the commands are to inherit.
+func (s *supervisor) asParent(fork func()) error {
+	return s.source.Fork(func() { reexec.WithTimerSlack(s.plan.TimerSlack, fork) })
 }
 
 func (s *supervisor) command(planned protocol.Command) pidfdgroup.Command {
@@ -130,6 +140,7 @@ func (s *supervisor) command(planned protocol.Command) pidfdgroup.Command {
 		Credential: s.plan.Credential, Nice: s.plan.Nice, Signals: s.plan.Signals,
 		Rlimits: map[int]unix.Rlimit{unix.RLIMIT_NOFILE: s.fileLimit},
 	}
+	maps.Copy(command.Rlimits, s.source.Rlimits)
 	for fd, ref := range planned.Files {
 		command.Files[fd] = s.files.Take(ref)
 	}

@@ -10,7 +10,6 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/cgrun/cgrun/internal/linux/pidfd"
-	"github.com/cgrun/cgrun/internal/linux/reexec"
 	"github.com/cgrun/cgrun/internal/run/spawner"
 	"github.com/cgrun/cgrun/internal/run/teardown"
 	"github.com/cgrun/cgrun/pkg/pidfdgroup"
@@ -55,7 +54,8 @@ func (d *direct) serveSteps(socket *os.File) {
 		if len(d.steps.subreapers) >= d.steps.pruneAt {
 			d.steps.prune()
 		}
-		reexec.WithTimerSlack(d.plan.TimerSlack, func() { d.steps.subreapers[fork()] = true })
+		// After an error there is no fork, which the controller finds from the closed socket.
+		_ = d.asParent(func() { d.steps.subreapers[fork()] = true })
 	})
 }
 
@@ -86,7 +86,9 @@ func newStepTemplate(main pidfdgroup.Command) pidfdgroup.Command {
 	if main.Credential != nil && main.Nice != nil && *main.Nice < 0 && unix.Getrlimit(unix.RLIMIT_NICE, &usual) == nil {
 		needed := uint64(20 - *main.Nice)
 		if unix.Setrlimit(unix.RLIMIT_NICE, &unix.Rlimit{Cur: max(usual.Cur, needed), Max: max(usual.Max, needed)}) == nil {
-			template.Rlimits[unix.RLIMIT_NICE] = usual
+			if _, chosen := template.Rlimits[unix.RLIMIT_NICE]; !chosen {
+				template.Rlimits[unix.RLIMIT_NICE] = usual
+			}
 		}
 	}
 	return template

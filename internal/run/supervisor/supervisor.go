@@ -18,6 +18,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/cgrun/cgrun/internal/linux/fdpass"
+	"github.com/cgrun/cgrun/internal/linux/inherit"
 	"github.com/cgrun/cgrun/internal/linux/reexec"
 	"github.com/cgrun/cgrun/internal/linux/sigaction"
 	"github.com/cgrun/cgrun/internal/run/protocol"
@@ -35,6 +36,8 @@ type supervisor struct {
 	files       protocol.Files
 	destination record.Destination
 	fileLimit   unix.Rlimit
+	// source passes the plan's limits and priorities on to the commands and the steps.
+	source inherit.Source
 	// scratch is held open, and so locked, for as long as this process lives.
 	scratch *os.File
 

@@ -10,6 +10,7 @@ import (
 	specs "github.com/opencontainers/runtime-spec/specs-go"
 	"golang.org/x/sys/unix"
 
+	"github.com/cgrun/cgrun/internal/linux/inherit"
 	"github.com/cgrun/cgrun/internal/sandbox/procattr"
 )
 
@@ -22,7 +23,7 @@ func (b *Bundle) takeProcess() error {
 	}
 	b.Rlimits = map[int]unix.Rlimit{}
 	for _, limit := range p.Rlimits {
-		resource := slices.Index(rlimitNames(), strings.TrimPrefix(limit.Type, "RLIMIT_"))
+		resource := slices.Index(inherit.RlimitNames(), strings.TrimPrefix(limit.Type, "RLIMIT_"))
 		if resource < 0 {
 			return invalid(fmt.Sprintf("process.rlimits has the unknown type %q", limit.Type), "")
 		}
@@ -42,11 +43,6 @@ func (b *Bundle) takeProcess() error {
 	}
 	b.takeScheduler(p.Scheduler)
 	return cmp.Or(b.takeIOPriority(p.IOPriority), b.takePersonality(b.config.Linux.Personality))
-}
-
-// rlimitNames is in the order of the kernel's numbers on amd64 and arm64.
-func rlimitNames() []string {
-	return strings.Fields("CPU FSIZE DATA STACK CORE RSS NPROC NOFILE MEMLOCK AS LOCKS SIGPENDING MSGQUEUE NICE RTPRIO RTTIME")
 }
 
 // takeScheduler applies what lowers a priority. Raising one takes a privilege that

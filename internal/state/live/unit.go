@@ -38,13 +38,18 @@ func (l UnitLock) Take(unit string, shared bool) error {
 	if l.File == nil {
 		return nil
 	}
-	hash := fnv.New64a()
-	_, _ = hash.Write([]byte(unit))
-	lock := unix.Flock_t{Type: unix.F_WRLCK, Start: int64(hash.Sum64() >> 1), Len: 1}
+	lock := lockOf(unit)
 	if shared {
 		lock.Type = unix.F_RDLCK
 	}
 	return setLock(l.File, lock)
+}
+
+// lockOf returns an exclusive lock on the name's byte.
+func lockOf(unit string) unix.Flock_t {
+	hash := fnv.New64a()
+	_, _ = hash.Write([]byte(unit))
+	return unix.Flock_t{Type: unix.F_WRLCK, Start: int64(hash.Sum64() >> 1), Len: 1}
 }
 
 // Release frees the name, although processes may still have File.

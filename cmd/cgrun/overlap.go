@@ -1,0 +1,62 @@
+package main
+
+import (
+	"fmt"
+	"time"
+
+	"github.com/cgrun/cgrun/internal/config/units"
+	"github.com/cgrun/cgrun/internal/fault"
+	"github.com/cgrun/cgrun/internal/jobctl"
+	"github.com/cgrun/cgrun/internal/manager"
+	"github.com/cgrun/cgrun/internal/state/live"
+	"github.com/cgrun/cgrun/pkg/report"
+	"github.com/cgrun/cgrun/pkg/runner"
+)
+
+// turnInterval is how often a run that waits for its unit name looks again. The kernel's own
+// wait for a lock cannot be given a deadline.
+const turnInterval = 50 * time.Millisecond
+
+// inTurn carries out --if-running. It calls start once no other run has the unit name, and
+// keeps others who ask the same away until start returns.
+func (l *launch) inTurn(start func() error) error {
+	unit, badName := manager.UnitName(l.Spec.Scope.Unit, ".scope")
+	if l.IfRunning == "" || l.IfRunning == "fail" || badName != nil {
+		return start()
+	}
+	locks, err := live.OpenUnitLock()
+	defer locks.File.Close()
+	patience, began := l.timeLimits().WallTime(), time.Now()
+	for announced := l.Quiet; err == nil; time.Sleep(turnInterval) {
+		var free bool
+		switch free, err = locks.TakeTurn(unit); {
+		case err != nil:
+		case free:
+			return start()
+		case l.IfRunning == "skip":
+			return l.skip(unit)
+		case patience > 0 && time.Since(began) > patience:
+			return l.refuse(fault.New(report.CodeInUse, fault.Unit,
+				fmt.Sprintf("the unit name %s is still in use after %s", unit, units.FormatDuration(patience)), "try again later"))
+		case !announced:
+			jobctl.SurviveBrokenPipes()
+			say(lastWait, "waiting for "+unit+" to end (--if-running)")
+			announced = true
+		}
+	}
+	return l.refuse(fault.Tag(report.CodeUnavailable, fault.Unit, fmt.Errorf("--if-running: cannot tell whether %s is in use: %w", unit, err)))
+}
+
+// skip ends with the status 0, and leaves no record. A report is that of a refusal.
+func (l *launch) skip(unit string) error {
+	jobctl.SurviveBrokenPipes()
+	l.Spec.History = nil
+	result := runner.Refuse(l.Spec, fault.New(report.CodeInUse, fault.Unit, "skipped, because "+unit+" is still running (--if-running)", ""))
+	if err := l.deliver(&result.Report, time.Time{}, time.Time{}); err != nil {
+		return fmt.Errorf("cannot print the report: %w", err)
+	}
+	if !l.Quiet {
+		say(noticeWait, failures(&result.Report)...)
+	}
+	return nil
+}
