@@ -9,6 +9,8 @@ import (
 	"os/exec"
 	"path/filepath"
 	"testing"
+
+	"github.com/cgrun/cgrun/pkg/runner"
 )
 
 // programs are the test binary's other identities, chosen by the name that it is started under.
@@ -21,6 +23,8 @@ var kit string
 
 func TestMain(m *testing.M) {
 	name := filepath.Base(os.Args[0])
+	// A program that makes runs through the Go API is started again as their helpers.
+	runner.Init()
 	program := programs[name]
 	if program == nil {
 		program = func([]string) error { return runTests(m) }

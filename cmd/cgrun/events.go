@@ -71,6 +71,11 @@ func describeEvent(e report.Event) string {
 		return "out of memory (OOM): the kernel killed " + count(int(e.Count), "")
 	case report.LimitsChanged:
 		return "the limits are now: " + describeLimits(e.Limits)
+	case report.ConnectionDenied:
+		denial := report.Denial{Host: e.Host, Count: int(e.Count), MissingRule: e.MissingRule}
+		return fmt.Sprintf("denied %s; to allow, run: cgrun update %s %s", describeDenial(denial), e.Run, allowFlag(denial))
+	case report.HostsChanged:
+		return "the allowed hosts are now: " + cmp.Or(strings.Join(e.AllowedHosts, " "), "none")
 	case report.EventsMissed:
 		return fmt.Sprintf("%d earlier events are no longer kept", e.Count)
 	}

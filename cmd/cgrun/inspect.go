@@ -168,7 +168,10 @@ func describeSandbox(box *report.Sandbox) []string {
 	list("namespaces", box.Namespaces)
 	list("network", strings.Fields(box.Network.Mode))
 	list("allowed hosts", box.Network.AllowedHosts)
+	list("secrets", box.Network.Secrets)
+	list("forwarded ports", box.Network.Forwarded)
 	list("published ports", box.Network.Published)
+	lines = append(lines, describeTraffic(box.Network)...)
 	byKind := map[string][]string{}
 	for _, m := range box.Mounts {
 		byKind[m.Kind] = append(byKind[m.Kind], m.Path)

@@ -11,7 +11,7 @@ import (
 )
 
 // notices are what cgrun says by default: nothing, unless it ended the run,
-// killed something or failed, or the command crashed.
+// killed or denied something or failed, or the command crashed.
 func notices(r *report.Report) []string {
 	var lines []string
 	if line := crash(r); line != "" {
@@ -31,7 +31,7 @@ func notices(r *report.Report) []string {
 	if why != "" {
 		lines = append(lines, why)
 	}
-	return slices.Concat(lines, failures(r), snapshotLines(r))
+	return slices.Concat(lines, deniedHosts(r.Sandbox), failures(r), snapshotLines(r))
 }
 
 // failures are what even --quiet does not hide.
@@ -171,7 +171,11 @@ func layers(c *report.Cleanup) []namedLayer {
 	for _, g := range c.Groups {
 		all = append(all, namedLayer{fmt.Sprintf("group %d", g.PID), g.Layer})
 	}
-	return append(all, namedLayer{"reaper", c.Reaper}, namedLayer{strings.TrimSpace("cgroup " + c.Cgroup.Unit), c.Cgroup.Layer})
+	all = append(all, namedLayer{"reaper", c.Reaper}, namedLayer{strings.TrimSpace("cgroup " + c.Cgroup.Unit), c.Cgroup.Layer})
+	if c.Gateway != nil {
+		all = append(all, namedLayer{"gateway", *c.Gateway})
+	}
+	return all
 }
 
 // summary is what --verbose prints.
@@ -204,7 +208,7 @@ func summary(r *report.Report) []string {
 		}
 		lines = append(lines, "killed: "+killed, fmt.Sprintf("%s: %s", c.Verdict, strings.Join(evidence, ", ")))
 	}
-	return slices.Concat(lines, failures(r), snapshotLines(r))
+	return slices.Concat(lines, deniedHosts(r.Sandbox), failures(r), snapshotLines(r))
 }
 
 // processes counts a list and names its first few.

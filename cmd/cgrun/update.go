@@ -13,10 +13,10 @@ func newUpdateCommand() *cobra.Command {
 	var asJSON bool
 	cmd := naming(false, &cobra.Command{
 		Use:   "update RUN",
-		Short: "Change the ceilings or the deadline of a live run",
+		Short: "Change the ceilings, deadline or allowed hosts of a live run",
 		Long: `Change a live run's limits, and read them back as at its start. The others stay
 as they are. A ceiling of "max" is lifted.`,
-		Example: "  cgrun update $id --memory 12G --timeout 3h",
+		Example: "  cgrun update $id --memory 12G --timeout 3h --allow-host pypi.org",
 		RunE: func(cmd *cobra.Command, names []string) error {
 			update, warnings, err := config.BuildUpdate(config.Request{Settings: given})
 			if err != nil {

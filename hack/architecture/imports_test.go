@@ -33,7 +33,9 @@ var layers = []string{
 	"sandbox/castore  sandbox/fakehost  sandbox/gitguard  sandbox/oci  sandbox/pid1  sandbox/trusted  sandbox/watch",
 	"sandbox/fsuser  sandbox/network  sandbox/view",
 	"gateway  sandbox/hostfs  sandbox/procattr  sandbox/seccomp",
+	"gateway/divert  gateway/protocol",
 	"gateway/secret",
+	"gateway/policy",
 
 	// A project's files before and after a run.
 	"snapshot",

@@ -145,6 +145,8 @@ type draft struct {
 	// stepOf is nil, except for a step, where it is the id of the run.
 	stepOf        *string
 	keepLeftovers bool
+	// denyHosts is for an update.
+	denyHosts []string
 }
 
 func newDraft(request Request) *draft {

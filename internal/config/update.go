@@ -12,6 +12,7 @@ import (
 var updateKeys = map[string]string{
 	"timeout": "stop the run this long after its start; 0 is never",
 	"memory":  "", "memory-high": "", "swap": "", "cpus": "", "cpuset": "", "pids": "",
+	"allow-host": "let the sandbox reach a further host",
 }
 
 // UpdateOptions describes the options of an update. Those that cannot be changed are there
@@ -19,13 +20,14 @@ var updateKeys = map[string]string{
 func UpdateOptions() []*Option { return newTable(new(draft).updateTopics()).all }
 
 func (d *draft) updateTopics() []Topic {
-	return restrict(d.topics(), updateKeys, errors.New("this cannot be changed in a live run"))
+	deny := list("deny-host", fault.DenyHosts, "HOST[:PORT]", "withdraw an allowed host, and cut its connections", &d.denyHosts)
+	return append(restrict(d.topics(), updateKeys, errors.New("this cannot be changed in a live run")), Topic{Options: []Option{deny}})
 }
 
 // BuildUpdate turns a request's settings into the changes that they make to a live run.
 func BuildUpdate(request Request) (update runner.Update, warnings []string, err error) {
 	if len(request.Settings) == 0 {
-		return update, nil, fault.Invalid(fault.None, "nothing to change: give a ceiling or a timeout")
+		return update, nil, fault.Invalid(fault.None, "nothing to change: give a ceiling, a timeout or a host")
 	}
 	d := &draft{request: request}
 	d.begin(d.updateTopics())
@@ -34,7 +36,7 @@ func BuildUpdate(request Request) (update runner.Update, warnings []string, err 
 		err = d.apply(settings)
 	}
 	d.warnOfValues()
-	update = runner.Update{Limits: d.Spec.Scope.Limits, FieldNames: d.Spec.FieldNames}
+	update = runner.Update{Limits: d.Spec.Scope.Limits, AllowHosts: d.sandbox.policy.AllowHosts, DenyHosts: d.denyHosts, FieldNames: d.Spec.FieldNames}
 	for _, s := range d.applied {
 		if s.Key == "timeout" {
 			update.Timeout = &d.Spec.Timeout

@@ -34,6 +34,8 @@ func (s *Server) answer(conn *serverConn, client peer, request *Request) (err er
 		return s.sendEvents(gone, conn, true)
 	case request.Describe:
 		reply.Description = s.run.Description
+	case request.Network:
+		reply.Network = s.run.Network()
 	case request.Update != nil:
 		reply.Updated, err = s.run.Update(*request.Update)
 	case request.Inspect:

@@ -57,15 +57,17 @@ type Request struct {
 	// progress of every live step.
 	Inspect bool    `json:",omitempty"`
 	Events  *Events `json:",omitempty"`
-	// Describe and Update are about the run.
+	// Describe, Network and Update are about the run.
 	Describe bool    `json:",omitempty"`
+	Network  bool    `json:",omitempty"`
 	Update   *Update `json:",omitempty"`
 }
 
-// Update asks for changes to the run's limits.
+// Update asks for changes to the run's limits and allowed hosts.
 type Update struct {
-	Limits  scope.Limits
-	Timeout *time.Duration `json:",omitempty"`
+	Limits                scope.Limits
+	Timeout               *time.Duration `json:",omitempty"`
+	AllowHosts, DenyHosts []string       `json:",omitempty"`
 }
 
 // Stop asks for a teardown.
@@ -93,6 +95,7 @@ type Reply struct {
 	Report   *report.Report  `json:",omitempty"`
 	Live     []step.Progress `json:",omitempty"`
 	Events   []report.Event  `json:",omitempty"`
+	Network  *report.Network `json:",omitempty"`
 	Updated  *report.Update  `json:",omitempty"`
 
 	Description Description `json:",omitzero"`

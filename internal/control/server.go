@@ -44,6 +44,8 @@ type Run struct {
 	Stop func()
 	// Update changes the run's limits.
 	Update func(Update) (*report.Update, error)
+	// Network returns the state of the sandbox's network, or nil if there is no sandbox.
+	Network func() *report.Network
 	// Used is called before each request is carried out.
 	Used func()
 }

@@ -160,16 +160,39 @@ func (e *exam) lingering() Check {
 	return ok("detached runs outlive your last logout")
 }
 
-func (e *exam) sandbox(ctx context.Context) Check {
+// sandboxTrial has the default policy, with a throwaway directory in place of a project.
+func (e *exam) sandboxTrial() runner.Spec {
 	spec := e.trial()
-	// The default policy, with a throwaway directory in place of a project.
 	spec.Sandbox, spec.Dir = &bwrap.Policy{Tmpfs: []string{"/tmp"}}, "/tmp"
 	if !e.scoped {
 		spec.Scope, spec.AllowMissing.Cgroup = scope.Options{}, true
 	}
-	r, err := try(ctx, spec)
+	return spec
+}
+
+func (e *exam) sandbox(ctx context.Context) Check {
+	r, err := try(ctx, e.sandboxTrial())
 	if err != nil {
 		return missing(err).withCommands(sandboxCommands(err.Error())...)
 	}
+	e.sandboxed = true
 	return ok("ran under " + r.Sandbox.BwrapPath + " " + r.Sandbox.BwrapVersion)
+}
+
+// gateway has rules of both kinds that the kernel must divert, and makes no connection.
+func (e *exam) gateway(ctx context.Context) Check {
+	if !e.sandboxed {
+		return skipped("it needs a sandbox")
+	}
+	spec := e.sandboxTrial()
+	spec.Sandbox.AllowHosts = []string{"example.invalid", "127.0.0.1:1"}
+	r, err := try(ctx, spec)
+	if err != nil {
+		return missing(err)
+	}
+	if why := r.Sandbox.Network.ProxyOnly; why != "" {
+		const load = "sudo modprobe -a nf_tables nft_tproxy nft_socket"
+		return missing(&report.Error{Cause: "only programs that honour the proxy variables can connect: " + why, Remedy: load}).withCommands(load)
+	}
+	return ok("any TCP program can reach the allowed hosts")
 }

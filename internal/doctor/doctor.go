@@ -56,6 +56,8 @@ type exam struct {
 	fieldNames map[string]string
 	// scoped says that a run can have a scope.
 	scoped bool
+	// sandboxed says that a run can have a sandbox.
+	sandboxed bool
 	// groupsWaived says that the configuration waives the groups layer.
 	groupsWaived bool
 }
@@ -81,6 +83,7 @@ func Examine(ctx context.Context, configured runner.Spec, configErr error) Diagn
 	}
 	add("lingering", e.lingering())
 	add("sandbox", e.sandbox(ctx))
+	add("gateway", e.gateway(ctx))
 
 	plain := missing(configErr)
 	if configErr == nil {

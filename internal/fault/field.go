@@ -83,13 +83,18 @@ const (
 	Git        Field = "Sandbox.Git"
 	Network    Field = "Sandbox.Network"
 	AllowHosts Field = "Sandbox.AllowHosts"
+	Forward    Field = "Sandbox.Forward"
 	Publish    Field = "Sandbox.Publish"
+	SSHAgent   Field = "Sandbox.SSHAgent"
 	Rootfs     Field = "Sandbox.Rootfs"
 	Bundle     Field = "Sandbox.Bundle"
 
 	Secrets       Field = "Sandbox.Secrets"
 	SecretsIfSet  Field = "Sandbox.SecretsIfSet"
 	SecretHeaders Field = "Sandbox.SecretHeaders"
+
+	// DenyHosts is a field of a runner.Update alone.
+	DenyHosts Field = "DenyHosts"
 )
 
 // mentionPrefix starts every mention of a field in a message.

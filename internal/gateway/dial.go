@@ -6,13 +6,15 @@ import (
 	"fmt"
 	"net"
 	"net/netip"
-	"slices"
+	"net/url"
+	"sync"
 	"time"
 
-	"github.com/cgrun/cgrun/internal/fault"
+	"github.com/cgrun/cgrun/internal/gateway/policy"
 )
 
 const (
+	dialWait = 30 * time.Second
 	// nextAddressWait is how long one address may stay silent before the next
 	// is tried beside it, as when a host has IPv6 addresses and no route.
 	nextAddressWait = 300 * time.Millisecond
@@ -22,84 +24,160 @@ const (
 	maxAddresses       = 16
 )
 
-// denial is the refusal of a request by the rules.
-type denial struct {
-	cause string
-	add   target // What a rule would have to name.
+// A remote is a connection to a host outside, whose bytes are counted.
+type remote struct {
+	// Conn is socket, or TLS on it if the upstream proxy takes that.
+	net.Conn
+	socket *net.TCPConn
+	target policy.Target
+	counts *hostCounts
+	// ruled is false for a forwarded port, to which the rules do not apply.
+	ruled bool
+	// address is the server's. It is not valid if the socket leads to an upstream proxy.
+	address netip.Addr
+	// withdrawn is closed by cut.
+	withdrawn chan struct{}
+	forget    func()
+	// writing is held during a Write.
+	writing sync.Mutex
 }
 
-func (d *denial) Error() string {
-	return fmt.Sprintf("%s; %s", d.cause, d.remedy())
+func (r *remote) Read(p []byte) (int, error) {
+	n, err := r.Conn.Read(p)
+	r.counts.received.Add(int64(n))
+	return n, err
 }
 
-func (d *denial) remedy() string { return "add " + fault.AllowHosts.Is(d.add.String()) }
+func (r *remote) Write(p []byte) (int, error) {
+	r.writing.Lock()
+	defer r.writing.Unlock()
+	n, err := r.Conn.Write(p)
+	r.counts.sent.Add(int64(n))
+	return n, err
+}
 
-// checkHost applies the rules to the host that the client asked for.
-func checkHost(rules []Rule, t target) error {
-	if allowed(rules, t) {
-		return nil
+// awaitWrite returns when no Write is under way.
+func (r *remote) awaitWrite() {
+	r.writing.Lock()
+	defer r.writing.Unlock()
+}
+
+func (r *remote) CloseWrite() error {
+	closeWrite(r.Conn)
+	return nil
+}
+
+func (r *remote) Close() error {
+	r.forget()
+	return r.Conn.Close()
+}
+
+// cut resets the connection. The caller holds the server's lock.
+func (r *remote) cut() {
+	if !isClosed(r.withdrawn) {
+		close(r.withdrawn)
+		reset(r.socket)
 	}
-	if !t.addr.IsValid() && !slices.ContainsFunc(rules, func(r Rule) bool { return r.allowsHost(t) }) {
-		t.port = 0
-	}
-	return &denial{cause: t.String() + " is not allowed", add: t}
 }
 
-// checkAddresses returns those of t's addresses that may be dialled.
-func checkAddresses(rules []Rule, t target, addrs []netip.Addr) ([]netip.Addr, error) {
-	usable := slices.DeleteFunc(slices.Clone(addrs), func(a netip.Addr) bool { return !reachable(rules, a, t.port) })
-	if len(usable) == 0 && len(addrs) > 0 {
-		add := addressTarget(addrs[0], t.port)
-		return nil, &denial{cause: fmt.Sprintf("%s leads to %s, which is not a public address", t.host, add.host), add: add}
-	}
-	return usable[:min(len(usable), maxAddresses)], nil
+func (r *remote) allowedBy(rules policy.Rules) bool {
+	return !r.ruled || rules.Allows(r.target) &&
+		(!r.address.IsValid() || rules.Reaches(r.address, r.target.Port))
 }
 
-// dial connects to t, or to the upstream proxy that will, if the rules let it.
-func (p *Proxy) dial(ctx context.Context, t target, via *hop) (net.Conn, error) {
-	if err := checkHost(p.Rules, t); err != nil {
-		return nil, err
+// track counts a new connection, and keeps it where a change of the rules finds it.
+func (s *server) track(r *remote) *remote {
+	r.counts, r.withdrawn = s.traffic.connected(r.target.Host), make(chan struct{})
+	r.forget = func() {
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		delete(s.remotes, r)
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.remotes[r] = struct{}{}
+	// The rules may have changed during the dial.
+	if !r.allowedBy(s.rules) {
+		r.cut()
+	}
+	return r
+}
+
+// dial returns a stream to t if the rules allow one, and counts a denial if they do not.
+func (s *server) dial(ctx context.Context, t policy.Target) (*remote, error) {
+	return s.dialVia(ctx, t, s.setup.Upstream.ForTunnel(t), true)
+}
+
+// dialVia connects to t, or to the upstream proxy if that is not nil. With tunnel, it then
+// asks the proxy for a stream to t.
+func (s *server) dialVia(ctx context.Context, t policy.Target, proxy *url.URL, tunnel bool) (*remote, error) {
+	// A client of the proxy may name a forwarded port too.
+	for _, f := range s.setup.Forward {
+		if f.Port == t.Port && (t.Host == "localhost" || t.Addr == loopback4 || t.Addr == loopback6) {
+			return s.dialForwarded(ctx, f.To)
+		}
 	}
 	ctx, cancel := context.WithTimeout(ctx, dialWait)
 	defer cancel()
-	if via == nil {
-		addrs, err := p.resolve(ctx, t)
+	if proxy == nil {
+		addrs, err := s.resolve(ctx, t)
 		if err != nil {
 			return nil, err
 		}
-		return dialFirst(ctx, addrs, t.port)
+		conn, err := dialFirst(ctx, addrs[:min(len(addrs), maxAddresses)], t.Port)
+		if err != nil {
+			return nil, err
+		}
+		address := conn.RemoteAddr().(*net.TCPAddr).AddrPort().Addr()
+		return s.track(&remote{Conn: conn, socket: conn.(*net.TCPConn), target: t, ruled: true, address: address}), nil
 	}
 	lookupCtx, cancelLookup := context.WithTimeout(ctx, advisoryLookupWait)
 	defer cancelLookup()
-	var denied *denial
-	if _, err := p.resolve(lookupCtx, t); errors.As(err, &denied) {
+	if _, err := s.resolve(lookupCtx, t); errors.As(err, new(*policy.DeniedError)) {
 		return nil, err
 	}
-	conn, err := (&net.Dialer{Resolver: p.resolver}).DialContext(ctx, "tcp", via.address)
+	r, err := s.dialUpstream(ctx, proxy, t, tunnel)
 	if err != nil {
 		return nil, fmt.Errorf("the upstream proxy: %w", err)
 	}
-	return conn, nil
+	return s.track(r), nil
 }
 
-func (p *Proxy) resolve(ctx context.Context, t target) ([]netip.Addr, error) {
-	if t.addr.IsValid() {
-		return []netip.Addr{t.addr}, nil
+// resolve returns the addresses of t that the rules allow.
+func (s *server) resolve(ctx context.Context, t policy.Target) ([]netip.Addr, error) {
+	rules := s.currentRules()
+	if err := rules.Check(t); err != nil {
+		return nil, s.denials.count(t.Host, err)
 	}
-	addrs, err := p.resolver.LookupNetIP(ctx, "ip", t.host)
+	if t.Addr.IsValid() {
+		return []netip.Addr{t.Addr}, nil
+	}
+	addrs, err := s.resolver.LookupNetIP(ctx, "ip", t.Host)
+	if err == nil {
+		addrs, err = rules.CheckAddresses(t, addrs)
+	}
+	return addrs, s.denials.count(t.Host, err)
+}
+
+// dialForwarded connects to the destination of a forwarded port.
+func (s *server) dialForwarded(ctx context.Context, t policy.Target) (*remote, error) {
+	conn, err := (&net.Dialer{Resolver: s.resolver, Timeout: dialWait}).DialContext(ctx, "tcp", t.String())
 	if err != nil {
 		return nil, err
 	}
-	return checkAddresses(p.Rules, t, addrs)
+	return s.track(&remote{Conn: conn, socket: conn.(*net.TCPConn), target: t}), nil
 }
 
 // dialFirst returns the first connection that any of addrs accepts.
 func dialFirst(ctx context.Context, addrs []netip.Addr, port uint16) (net.Conn, error) {
+	if len(addrs) == 1 {
+		return new(net.Dialer).DialContext(ctx, "tcp", policy.AddressTarget(addrs[0], port).String())
+	}
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	won, failed := make(chan net.Conn), make(chan error, len(addrs))
 	attempt := func(addr netip.Addr) {
-		conn, err := new(net.Dialer).DialContext(ctx, "tcp", addressTarget(addr, port).String())
+		conn, err := new(net.Dialer).DialContext(ctx, "tcp", policy.AddressTarget(addr, port).String())
 		if err != nil {
 			failed <- err
 			return

@@ -1,180 +1,165 @@
 package gateway
 
 import (
-	"bufio"
 	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"io"
 	"net"
-	"slices"
+	"net/http"
+	"net/url"
+	"strings"
 	"sync"
 	"time"
 
-	"github.com/cgrun/cgrun/internal/fault"
-	"github.com/cgrun/cgrun/pkg/report"
+	"github.com/cgrun/cgrun/internal/gateway/policy"
 )
 
 const (
-	headWait = 30 * time.Second
-	// lingerWait is how long a peer may go on sending after its answer. Closing
-	// a socket with unread bytes resets the connection, and the peer could lose the answer.
-	lingerWait     = time.Second
-	maxDeniedHosts = 100
+	maxHeaderBytes = 64 << 10
+	// headerWait is how long a client has for a request's header, and idleWait how long its
+	// connection is kept between requests.
+	headerWait = 30 * time.Second
+	idleWait   = 90 * time.Second
+	// lingerWait is how long a client may go on sending after a refusal. Closing a socket with
+	// unread bytes resets the connection, and the client could lose the answer.
+	lingerWait = 10 * time.Second
+
+	// These bound what one HTTP/2 client may make the gateway hold.
+	maxStreams    = 100
+	maxFrameBytes = 64 << 10
+	requestWindow = 128 << 10
 )
 
-// Proxy is an HTTP and CONNECT proxy that reaches only what its rules allow.
-// Its fields must not change once it serves.
-type Proxy struct {
-	Rules    []Rule
-	Upstream Upstream
-	// Names says what the user calls the list of rules, which a denial mentions.
-	Names fault.Names
-	// resolver looks names up. Nil is the host's.
-	resolver *net.Resolver
+type clientKey struct{}
 
-	mu          sync.Mutex
-	denied      map[string]int
-	deniedTotal int
-}
+// clientOf returns the client that sent a request to serveHTTP.
+func clientOf(r *http.Request) *client { return r.Context().Value(clientKey{}).(*client) }
 
-// Serve answers the connections of l until ctx ends, and then closes l and all
-// of them. Once it has returned, Denied is final.
-func (p *Proxy) Serve(ctx context.Context, l net.Listener) {
-	busy := fmt.Sprintf("the sandbox has %d connections open", maxConnections)
-	serve(ctx, l, answer("503 Service Unavailable", busy), p.handle)
-}
-
-// Denied returns the first 100 hosts that were refused, the most frequent
-// first, and the number of refused requests for any host.
-func (p *Proxy) Denied() (hosts []report.Denial, total int) {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	for host, count := range p.denied {
-		hosts = append(hosts, report.Denial{Host: host, Count: count})
+// serveHTTP serves the requests of one client, in the background. conn is the client, or
+// something that wraps it and closes it.
+func serveHTTP(c *client, conn net.Conn, handler http.HandlerFunc) {
+	server := &http.Server{
+		Handler: handler, MaxHeaderBytes: maxHeaderBytes, ReadHeaderTimeout: headerWait, IdleTimeout: idleWait, DisableGeneralOptionsHandler: true,
+		BaseContext: func(net.Listener) context.Context { return context.WithValue(context.Background(), clientKey{}, c) },
+		HTTP2:       &http.HTTP2Config{MaxConcurrentStreams: maxStreams, MaxReadFrameSize: maxFrameBytes, MaxReceiveBufferPerConnection: requestWindow},
 	}
-	slices.SortFunc(hosts, func(a, b report.Denial) int {
-		return cmp.Or(cmp.Compare(b.Count, a.Count), cmp.Compare(a.Host, b.Host))
+	_ = server.Serve(&oneConnection{conn: conn})
+}
+
+// oneConnection is a listener that has one connection to give.
+type oneConnection struct {
+	conn  net.Conn
+	given sync.Once
+}
+
+func (l *oneConnection) Accept() (conn net.Conn, err error) {
+	err = io.EOF
+	l.given.Do(func() { conn, err = l.conn, nil })
+	return conn, err
+}
+
+func (l *oneConnection) Close() error   { return nil }
+func (l *oneConnection) Addr() net.Addr { return l.conn.LocalAddr() }
+
+func (s *server) serveProxy(c *client) {
+	serveHTTP(c, c, func(w http.ResponseWriter, r *http.Request) {
+		switch t, err := targetOf(r); {
+		case err != nil:
+			refuse(w, http.StatusBadRequest, "", err)
+		case r.Method == http.MethodConnect:
+			s.serveConnect(w, clientOf(r), t)
+		case s.insertSecrets(w, r, t, r.URL.Scheme == "https"):
+			s.serveRequest(w, r, t)
+		}
 	})
-	return hosts, p.deniedTotal
 }
 
-func (p *Proxy) countDenial(host string) {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	if p.denied == nil {
-		p.denied = map[string]int{}
+func targetOf(r *http.Request) (policy.Target, error) {
+	if r.Method == http.MethodConnect {
+		t, err := policy.ParseTarget(r.URL.Host)
+		if err == nil && t.Port == 0 {
+			err = errors.New("CONNECT needs a port")
+		}
+		return t, err
 	}
-	p.deniedTotal++
-	if p.denied[host] > 0 || len(p.denied) < maxDeniedHosts {
-		p.denied[host]++
+	if r.URL.User != nil {
+		return policy.Target{}, errors.New("credentials go in the Authorization header, and not in the URL")
 	}
+	return urlTarget(r.URL)
 }
 
-func (p *Proxy) handle(ctx context.Context, client net.Conn) {
-	fromClient := bufio.NewReader(client)
-	_ = client.SetReadDeadline(time.Now().Add(headWait))
-	r, err := readRequest(fromClient)
-	switch {
-	case errors.Is(err, errHeadTooLarge):
-		refuse(client, "431 Request Header Fields Too Large", err)
-		return
-	case err != nil:
-		refuse(client, "400 Bad Request", err)
-		return
+func urlTarget(u *url.URL) (policy.Target, error) {
+	port := map[string]uint16{"http": 80, "https": 443}[u.Scheme]
+	if port == 0 {
+		return policy.Target{}, errors.New("this is a proxy, which takes CONNECT or a whole http:// or https:// URL")
 	}
-	_ = client.SetReadDeadline(time.Time{})
-
-	var denied *denial
-	if err := p.forward(ctx, r, client, fromClient); errors.As(err, &denied) {
-		p.countDenial(r.target.host)
-		// Most clients show only the status line of a refused CONNECT.
-		refuse(client, "403 Forbidden by cgrun: "+p.Names.Rename(denied.remedy()), p.Names.RenameError(err))
-	} else if err != nil {
-		refuse(client, "502 Bad Gateway", fmt.Errorf("cannot reach %s: %w", r.target, err))
-	}
+	t, err := policy.ParseTarget(strings.TrimSuffix(u.Host, ":"))
+	t.Port = cmp.Or(t.Port, port)
+	return t, err
 }
 
-// forward serves r. It returns an error only if it has sent the client nothing.
-func (p *Proxy) forward(ctx context.Context, r *request, client net.Conn, fromClient *bufio.Reader) error {
-	via, err := p.Upstream.route(r)
+func (s *server) serveConnect(w http.ResponseWriter, c *client, t policy.Target) {
+	early, err := takeOver(w)
 	if err != nil {
-		return err
+		return
 	}
-	server, err := p.dial(ctx, r.target, via)
+	defer c.Close()
+	r, err := s.connect(c, len(early), t, s.dial)
 	if err != nil {
-		return err
+		status, reason, cause := s.explain(t, err)
+		writeRefusal(c, status, reason, cause)
+		return
 	}
-	defer closeWith(ctx, server)()
-	fromServer := bufio.NewReader(server)
-	if r.tunnel() {
-		if via != nil {
-			if err := via.connect(server, fromServer, r.target); err != nil {
-				return err
-			}
-		}
-		_, _ = io.WriteString(client, "HTTP/1.1 200 Connection established\r\n\r\n")
-		join(client, fromClient, server, fromServer)
-		return nil
-	}
-
-	if err := r.outgoingHead(via).write(server); err != nil {
-		return err
-	}
-	// The body goes up while the answer comes down, as 100 Continue needs.
-	var upload sync.WaitGroup
-	upload.Go(func() {
-		if copyBody(server, fromClient, r.length) != nil {
-			closeWrite(server)
-		}
-		// Whatever follows is another request, which nobody has checked.
-		_, _ = io.Copy(io.Discard, fromClient)
-		closeWrite(server)
-	})
-	if err := relayResponse(client, fromServer); err != nil {
-		_, _ = io.WriteString(client, answer("502 Bad Gateway", fmt.Sprintf("no answer from %s: %v", r.target, err)))
-	}
-	_ = server.Close()
-	closeWrite(client)
-	_ = client.SetReadDeadline(time.Now().Add(lingerWait))
-	upload.Wait()
-	return nil
+	_, _ = io.WriteString(c, "HTTP/1.1 200 Connection established\r\n\r\n")
+	s.carry(c, early, r)
 }
 
-// relayResponse copies the server's response to the client. It returns an error
-// only if the client has not been sent the final response's header.
-func relayResponse(client io.Writer, fromServer *bufio.Reader) error {
-	for {
-		h, err := readHead(fromServer)
-		if err != nil {
-			return err
-		}
-		code, err := h.status()
-		if err != nil {
-			return err
-		}
-		if code >= 200 {
-			h.markLastMessage()
-		}
-		if err := h.write(client); err != nil {
-			return err
-		}
-		if code >= 200 {
-			_, _ = io.Copy(client, fromServer)
-			return nil
-		}
+// takeOver makes the caller the owner of the client's connection, and returns what had been
+// read from it beyond the request.
+func takeOver(w http.ResponseWriter) (early []byte, err error) {
+	_, buffered, err := http.NewResponseController(w).Hijack()
+	if err != nil {
+		return nil, err
 	}
+	return buffered.Peek(buffered.Reader.Buffered())
 }
 
-func answer(status, message string) string {
-	body := "cgrun: " + message + "\n"
-	return fmt.Sprintf("HTTP/1.1 %s\r\nConnection: close\r\nContent-Type: text/plain; charset=utf-8\r\nContent-Length: %d\r\n\r\n%s", status, len(body), body)
+// explain turns a failure to reach t into an answer. Most clients show only the status line of
+// a refused CONNECT, so the remedy for a denial is there too.
+func (s *server) explain(t policy.Target, err error) (status int, reason string, cause error) {
+	if denied, ok := errors.AsType[*policy.DeniedError](err); ok {
+		return http.StatusForbidden, "Forbidden by cgrun: " + s.setup.Names.Rename(denied.Remedy()), s.setup.Names.RenameError(denied)
+	}
+	return http.StatusBadGateway, "", fmt.Errorf("cannot reach %s: %w", t, err)
 }
 
-func refuse(client net.Conn, status string, cause error) {
-	_ = client.SetDeadline(time.Now().Add(lingerWait))
-	_, _ = io.WriteString(client, answer(status, cause.Error()))
-	closeWrite(client)
-	_, _ = io.Copy(io.Discard, client)
+// refuse answers a request, and ends an HTTP/1 connection. An empty reason is the usual one.
+func refuse(w http.ResponseWriter, status int, reason string, cause error) {
+	conn, _, err := http.NewResponseController(w).Hijack()
+	if err != nil {
+		http.Error(w, "cgrun: "+cause.Error(), status)
+		return
+	}
+	defer conn.Close()
+	writeRefusal(conn, status, reason, cause)
+}
+
+func writeRefusal(conn net.Conn, status int, reason string, cause error) {
+	if c, ok := conn.(*client); ok {
+		c.sendingTo.Store(nil)
+	}
+	body := "cgrun: " + cause.Error() + "\n"
+	answer := http.Response{
+		ProtoMajor: 1, ProtoMinor: 1, StatusCode: status, Status: reason, Close: true,
+		Header: http.Header{"Content-Type": {"text/plain; charset=utf-8"}}, ContentLength: int64(len(body)), Body: io.NopCloser(strings.NewReader(body)),
+	}
+	// One write keeps the answer in one packet, for clients that read only once.
+	var whole strings.Builder
+	_ = answer.Write(&whole)
+	_ = conn.SetDeadline(time.Now().Add(lingerWait))
+	_, _ = io.WriteString(conn, whole.String())
+	closeWrite(conn)
+	_, _ = io.Copy(io.Discard, conn)
 }

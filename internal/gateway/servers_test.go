@@ -11,6 +11,10 @@ import (
 	"time"
 
 	"golang.org/x/net/dns/dnsmessage"
+
+	"github.com/cgrun/cgrun/internal/fault"
+	"github.com/cgrun/cgrun/internal/gateway/protocol"
+	"github.com/cgrun/cgrun/internal/must"
 )
 
 const patience = time.Minute
@@ -52,25 +56,40 @@ func countAfterEOF(conn net.Conn) {
 
 func echo(conn net.Conn) { _, _ = io.Copy(conn, conn) }
 
-func startProxy(t *testing.T, p *Proxy) string {
+// start returns a gateway that resolves names with a server of the test's, and the address of
+// its proxy.
+func start(t *testing.T, setup protocol.Setup) (s *server, dns *nameServer, proxy string) {
 	t.Helper()
-	address, _ := startServing(t, p.Serve)
-	return address
+	setup.Names = fault.Names{string(fault.AllowHosts): "--allow-host"}
+	s, err := newServer(setup)
+	must.Do(t, err)
+	dns = new(nameServer)
+	s.resolver = dns.start(t)
+	l := listen(t)
+	s.serve(l.(*net.TCPListener), s.serveProxy)
+	t.Cleanup(func() {
+		if !isClosed(s.finishing) {
+			s.finish(0)
+		}
+	})
+	return s, dns, l.Addr().String()
 }
 
-// startServing returns the address, and a stop that waits for serve to return.
-func startServing(t *testing.T, serve func(context.Context, net.Listener)) (address string, stop func()) {
+func allow(rules ...string) protocol.Setup { return protocol.Setup{Rules: rules} }
+
+// openTunnel returns a connection through the proxy.
+func openTunnel(t *testing.T, proxy, server string) *net.TCPConn {
 	t.Helper()
-	l := listen(t)
-	ctx, cancel := context.WithCancel(t.Context())
-	var serving sync.WaitGroup
-	serving.Go(func() { serve(ctx, l) })
-	t.Cleanup(serving.Wait)
-	return l.Addr().String(), func() {
-		cancel()
-		serving.Wait()
+	conn := connect(t, proxy)
+	_, _ = io.WriteString(conn, "CONNECT "+server+" HTTP/1.1\r\n\r\n")
+	answer := make([]byte, len(established))
+	if _, err := io.ReadFull(conn, answer); err != nil || string(answer) != established {
+		t.Fatalf("the proxy answered %q, %v", answer, err)
 	}
+	return conn
 }
+
+const established = "HTTP/1.1 200 Connection established\r\n\r\n"
 
 func connect(t *testing.T, address string) *net.TCPConn {
 	t.Helper()
@@ -83,8 +102,8 @@ func connect(t *testing.T, address string) *net.TCPConn {
 	return conn
 }
 
-// exchange sends raw bytes and returns all that comes back.
-func exchange(t *testing.T, address, raw string) string {
+// talk sends raw bytes and returns all that comes back.
+func talk(t *testing.T, address, raw string) string {
 	t.Helper()
 	conn := connect(t, address)
 	defer conn.Close()

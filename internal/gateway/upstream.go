@@ -2,108 +2,65 @@ package gateway
 
 import (
 	"bufio"
-	"cmp"
+	"context"
+	"crypto/tls"
 	"encoding/base64"
-	"errors"
 	"fmt"
+	"io"
 	"net"
-	"net/textproto"
+	"net/http"
 	"net/url"
-	"strings"
-	"time"
 
-	"golang.org/x/net/http/httpproxy"
+	"github.com/cgrun/cgrun/internal/gateway/policy"
 )
 
-// Upstream is the proxy that this host must itself go through. The zero value
-// is none. Loopback is always reached directly.
-type Upstream struct {
-	// HTTP serves plain requests and HTTPS serves tunnels. Each is
-	// http://[user:password@]host[:port], or empty for a direct connection.
-	HTTP, HTTPS string
-	// NoProxy lists the hosts to reach directly, as no_proxy does.
-	NoProxy string
-}
-
-// UpstreamFromEnvironment reads http_proxy, https_proxy and no_proxy, in
-// either case. It fails if they name a proxy that cannot be used.
-func UpstreamFromEnvironment() (Upstream, error) {
-	env := httpproxy.FromEnvironment()
-	u := Upstream{HTTP: env.HTTPProxy, HTTPS: env.HTTPSProxy, NoProxy: env.NoProxy}
-	for name, value := range map[string]string{"http_proxy": u.HTTP, "https_proxy": u.HTTPS} {
-		if _, err := parseHop(value); err != nil {
-			return Upstream{}, fmt.Errorf("cannot use %s: %w", name, err)
-		}
-	}
-	return u, nil
-}
-
-// hop is one upstream proxy.
-type hop struct {
-	address string
-	user    *url.Userinfo
-}
-
-// parseHop keeps the value out of its errors, since it may hold a password.
-func parseHop(value string) (*hop, error) {
-	if value == "" {
-		return nil, nil
-	}
-	if !strings.Contains(value, "://") {
-		value = "http://" + value
-	}
-	u, err := url.Parse(value)
-	if err != nil || u.Hostname() == "" {
-		return nil, errors.New("it is not a URL")
-	}
-	if u.Scheme != "http" {
-		return nil, fmt.Errorf("an upstream proxy must be http://, not %s://", u.Scheme)
-	}
-	return &hop{address: net.JoinHostPort(u.Hostname(), cmp.Or(u.Port(), "80")), user: u.User}, nil
-}
-
-// route returns the proxy for r, or nil for a direct connection.
-func (u Upstream) route(r *request) (*hop, error) {
-	value := u.HTTP
-	if r.tunnel() {
-		value = u.HTTPS
-	}
-	via, err := parseHop(value)
-	if via == nil {
+// dialUpstream connects to the host's own proxy. With tunnel, it asks for a stream to t.
+func (s *server) dialUpstream(ctx context.Context, proxy *url.URL, t policy.Target, tunnel bool) (*remote, error) {
+	conn, err := (&net.Dialer{Resolver: s.resolver}).DialContext(ctx, "tcp", proxy.Host)
+	if err != nil {
 		return nil, err
 	}
-	config := httpproxy.Config{HTTPProxy: via.address, NoProxy: u.NoProxy}
-	if chosen, err := config.ProxyFunc()(&url.URL{Scheme: "http", Host: r.target.String()}); chosen == nil {
+	r := &remote{Conn: conn, socket: conn.(*net.TCPConn), target: t, ruled: true}
+	keep := context.AfterFunc(ctx, func() { _ = conn.Close() })
+	if proxy.Scheme == "https" {
+		secure := tls.Client(conn, &tls.Config{ServerName: proxy.Hostname()})
+		r.Conn, err = secure, secure.HandshakeContext(ctx)
+	}
+	if err == nil && tunnel {
+		err = askForTunnel(r.Conn, proxy, t)
+	}
+	if !keep() {
+		err = ctx.Err()
+	}
+	if err != nil {
+		_ = conn.Close()
 		return nil, err
 	}
-	return via, nil
+	return r, nil
 }
 
-func (h *hop) authorize(header textproto.MIMEHeader) {
-	if h.user != nil {
-		password, _ := h.user.Password()
-		header.Set("Proxy-Authorization", "Basic "+base64.StdEncoding.EncodeToString([]byte(h.user.Username()+":"+password)))
+func askForTunnel(conn net.Conn, proxy *url.URL, t policy.Target) error {
+	request := &http.Request{Method: http.MethodConnect, URL: &url.URL{Opaque: t.String()}, Host: t.String(), Header: http.Header{"User-Agent": nil}}
+	authorize(request.Header, proxy)
+	if err := request.Write(conn); err != nil {
+		return err
 	}
+	// The answer is read byte by byte, since a server that speaks first, as sshd does, may
+	// have its greeting right behind it.
+	answer, err := http.ReadResponse(bufio.NewReader(io.LimitReader(byteByByte{conn}, maxHeaderBytes)), request) //nolint:bodyclose // The body is the tunnel.
+	if err == nil && answer.StatusCode/100 != 2 {
+		err = fmt.Errorf("it answered %d", answer.StatusCode)
+	}
+	return err
 }
 
-// connect asks the proxy at the other end of conn for a tunnel to t.
-func (h *hop) connect(conn net.Conn, from *bufio.Reader, t target) error {
-	_ = conn.SetDeadline(time.Now().Add(dialWait))
-	ask := head{line: "CONNECT " + t.String() + " HTTP/1.1", header: textproto.MIMEHeader{"Host": {t.String()}}}
-	h.authorize(ask.header)
-	if err := ask.write(conn); err != nil {
-		return err
+type byteByByte struct{ io.Reader }
+
+func (b byteByByte) Read(p []byte) (int, error) { return b.Reader.Read(p[:min(len(p), 1)]) }
+
+func authorize(header http.Header, proxy *url.URL) {
+	if proxy.User != nil {
+		password, _ := proxy.User.Password()
+		header.Set("Proxy-Authorization", "Basic "+base64.StdEncoding.EncodeToString([]byte(proxy.User.Username()+":"+password)))
 	}
-	answer, err := readHead(from)
-	if err != nil {
-		return err
-	}
-	code, err := answer.status()
-	if err != nil {
-		return err
-	}
-	if code/100 != 2 {
-		return fmt.Errorf("the upstream proxy answered %d", code)
-	}
-	return conn.SetDeadline(time.Time{})
 }

@@ -2,10 +2,12 @@ package inventory
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"slices"
 	"time"
 
+	"github.com/cgrun/cgrun/internal/control"
 	"github.com/cgrun/cgrun/internal/linux/proc"
 	"github.com/cgrun/cgrun/pkg/report"
 	"github.com/cgrun/cgrun/pkg/scope"
@@ -60,7 +62,7 @@ func (r Run) Inspect() (*Details, error) {
 	d.Steps = r.LiveSteps()
 	if r.markerDir != "" || r.dir == "" && r.State == Running {
 		// Without a scope there is nothing to measure.
-		d.Limits, d.Deadline, d.Sandbox, d.Scratch = r.note.Limits, r.note.Deadline, r.note.Sandbox, r.note.Scratch
+		d.Limits, d.Deadline, d.Sandbox, d.Scratch = r.note.Limits, r.note.Deadline, r.liveSandbox(), r.note.Scratch
 		return d, nil
 	}
 	c, err := r.open()
@@ -87,8 +89,24 @@ func (r Run) Inspect() (*Details, error) {
 	d.Limits, d.Usage, d.Tasks = r.note.Limits, c.Usage(), c.CurrentPIDs()
 	d.Limits.SetCeilings(c.Limits())
 	d.Usage.WallSeconds = new(r.Age().Seconds())
-	d.Deadline, d.Sandbox, d.Scratch = r.note.Deadline, r.note.Sandbox, r.note.Scratch
+	d.Deadline, d.Sandbox, d.Scratch = r.note.Deadline, r.liveSandbox(), r.note.Scratch
 	return d, d.readProcesses(c)
+}
+
+// liveSandbox has the network as it is now, or as it began if the controller does not answer.
+func (r Run) liveSandbox() *report.Sandbox {
+	if r.note.Sandbox == nil || r.note.Sandbox.Network.Mode != "proxy" {
+		return r.note.Sandbox
+	}
+	box := *r.note.Sandbox
+	if client, err := r.client(); err == nil {
+		ctx, cancel := context.WithTimeout(context.Background(), 2*time.Second)
+		defer cancel()
+		if reply, _ := client.Call(ctx, control.Request{Network: true}); reply.Network != nil {
+			box.Network = *reply.Network
+		}
+	}
+	return &box
 }
 
 func (d *Details) readProcesses(c *scope.Cgroup) error {

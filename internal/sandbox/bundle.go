@@ -41,7 +41,7 @@ func (s *Sandbox) readBundle(bwrap launch.Bwrap) error {
 	if len(s.Args) == 0 {
 		s.Args = b.Args
 	}
-	if b.HostNetwork && s.policy.Network == "" && len(s.policy.AllowHosts)+len(s.policy.Publish) == 0 {
+	if b.HostNetwork && s.policy.Network == "" && len(s.policy.AllowHosts)+len(s.policy.Forward)+len(s.policy.Publish) == 0 {
 		s.policy.Network = HostNetwork
 	}
 	if _, ok := lookupEnv(s.Env, "HOME"); ok {

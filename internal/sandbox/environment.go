@@ -53,6 +53,9 @@ func (s *Sandbox) Environ(env []string) []string {
 		}
 		env = overlay(env, []string{"PATH=" + path})
 	}
+	if s.policy.SSHAgent {
+		env = overlay(env, []string{"SSH_AUTH_SOCK=" + view.AgentSocket})
+	}
 	return overlay(env, slices.Concat(s.bridge.Variables(), s.secretVariables()))
 }
 

@@ -14,6 +14,7 @@ import (
 	"time"
 
 	"github.com/cgrun/cgrun/internal/config"
+	"github.com/cgrun/cgrun/internal/gateway"
 	"github.com/cgrun/cgrun/internal/must"
 	"github.com/cgrun/cgrun/internal/sandbox"
 	"github.com/cgrun/cgrun/internal/sandbox/launch"
@@ -26,6 +27,7 @@ import (
 
 func TestMain(m *testing.M) {
 	pid1.Init()
+	gateway.Init()
 	os.Exit(m.Run())
 }
 
@@ -117,12 +119,14 @@ func (b *bench) run(args ...string) (o outcome, err error) {
 	if err != nil {
 		return o, err
 	}
-	plan, link, err := box.Open()
+	link, err := box.Open()
 	if err != nil {
 		return o, err
 	}
 	defer link.Close()
-	encoded, err := wire.Encode(plan)
+	_, err = box.StartGateway("")
+	must.Do(b, err)
+	encoded, err := wire.Encode(box.Plan())
 	must.Do(b, err)
 	sent, err := wire.Decode[launch.Plan](encoded)
 	must.Do(b, err)

@@ -53,6 +53,9 @@ func (s *Sandbox) buildView() (err error) {
 	if s.bundle == nil {
 		s.addAccount(b)
 	}
+	if err := s.addNetworkFiles(); err != nil {
+		return err
+	}
 	if s.Scratch != "" {
 		b.AddScratch(s.Scratch)
 	}

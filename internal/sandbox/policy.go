@@ -23,6 +23,9 @@ type Policy struct {
 	Rootfs, Bundle                    string
 
 	Secrets, SecretsIfSet, SecretHeaders []string
+
+	Forward  []string
+	SSHAgent bool
 }
 
 // GitAccess is what a sandbox may do to the repository that it works in.
@@ -53,7 +56,7 @@ func (p Policy) forView() view.Policy {
 }
 
 func (p Policy) forNetwork() network.Policy {
-	return network.Policy{Host: p.Network == HostNetwork, AllowHosts: p.AllowHosts, Publish: p.Publish}
+	return network.Policy{Host: p.Network == HostNetwork, AllowHosts: p.AllowHosts, Forward: p.Forward, Publish: p.Publish}
 }
 
 func (p Policy) checkCombination() error {
@@ -65,6 +68,8 @@ func (p Policy) checkCombination() error {
 		return invalid(fault.Network, fault.Network.Is(strconv.Quote(string(p.Network)))+": not none or host", "")
 	case p.Network == HostNetwork && len(p.AllowHosts) > 0:
 		return invalid(fault.AllowHosts, fmt.Sprintf("%s cannot restrict %s", fault.AllowHosts, hostNetwork), "keep one")
+	case p.Network == HostNetwork && len(p.Forward) > 0:
+		return invalid(fault.Forward, fmt.Sprintf("%s has nothing to do with %s, where localhost is the host's", fault.Forward, hostNetwork), "keep one")
 	case p.Network == HostNetwork && len(p.Publish) > 0:
 		return invalid(fault.Publish, fmt.Sprintf("%s has nothing to do with %s, where every port is the host's", fault.Publish, hostNetwork), "keep one")
 	case p.Network == HostNetwork && p.forSecrets().Field() != fault.None:

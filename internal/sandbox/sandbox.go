@@ -49,11 +49,11 @@ type Request struct {
 	// AllowSteps makes room for StepSocket. StepsProgram, if set, is shown as cgrun.
 	AllowSteps   bool
 	StepsProgram string
-	// Names says what the user calls the fields that the proxy's denials mention.
+	// Names says what the user calls the fields that the gateway's denials mention.
 	Names fault.Names
 }
 
-// Sandbox is the part of a sandbox that stays outside it: the proxy, the
+// Sandbox is the part of a sandbox that stays outside it: the gateway, the
 // published ports, and the state of the protected paths before the run.
 type Sandbox struct {
 	// Request is the one given to Prepare, completed from the policy and the bundle.
@@ -67,6 +67,8 @@ type Sandbox struct {
 	builder *view.Builder
 	// certificates is nil if the sandbox has no network.
 	certificates *castore.Store
+	// roots are the PEM certificates by which the gateway verifies the hosts of secrets.
+	roots []byte
 	// bundle is nil unless the policy names one.
 	bundle   *oci.Bundle
 	bridge   *network.Bridge
@@ -85,8 +87,6 @@ func Prepare(policy Policy, request Request) (*Sandbox, error) {
 	}
 	if err := s.takeSecrets(); err != nil {
 		return nil, err
-	} else if len(s.Secrets.Secrets) > 0 {
-		return nil, fault.New(report.CodeCannotEnforce, fault.Secrets, "the gateway cannot keep a secret yet", "")
 	}
 	bwrap, err := launch.FindBwrap()
 	if err != nil {
@@ -95,7 +95,7 @@ func Prepare(policy Policy, request Request) (*Sandbox, error) {
 	if err := s.completeRequest(bwrap); err != nil {
 		return nil, err
 	}
-	s.bridge, err = network.New(s.policy.forNetwork(), s.Names)
+	s.bridge, err = network.New(s.policy.forNetwork(), s.Secrets, s.identity().Hostname, s.Names)
 	if err != nil {
 		return nil, err
 	}
@@ -166,34 +166,36 @@ func absolute(dir string) (string, error) {
 // Report returns what will be enforced.
 func (s *Sandbox) Report() *report.Sandbox { return new(s.record) }
 
-// Open starts the proxy and the published ports, and records the state of the
-// protected paths. The plan and the file are for launch.Launch, after which the
-// caller closes the file; it is nil if the sandbox has no proxy and no published
-// port. Close must follow, unless Open fails.
-func (s *Sandbox) Open() (launch.Plan, *os.File, error) {
+// Open listens on the published ports, and records the state of the
+// protected paths. The file is for launch.Launch, after which the caller closes
+// it; it is nil if the sandbox needs no gateway. Close must follow, unless Open fails.
+func (s *Sandbox) Open() (*os.File, error) {
 	err := fsuser.As(s.User, func() error {
 		s.plan.Protected = watch.Start(s.builder.Watched)
 		return createDirs(s.builder.Missing)
 	})
 	if err != nil {
-		return launch.Plan{}, nil, err
+		return nil, err
 	}
 	socket, err := s.bridge.Open()
 	if err != nil {
-		return launch.Plan{}, nil, err
+		return nil, err
 	}
 	s.opened = true
-	return s.plan, socket, nil
+	return socket, nil
 }
 
-// Close ends the proxy and the published ports, once the commands have ended.
+// Plan is for launch.Launch. It is complete once StartGateway has returned.
+func (s *Sandbox) Plan() launch.Plan { return s.plan }
+
+// Close ends the gateway and the published ports, once the commands have ended.
 // It returns what was enforced, and warnings that the user must see.
 func (s *Sandbox) Close() (*report.Sandbox, []string) {
 	record := s.record
 	if !s.opened {
 		return &record, s.warnings
 	}
-	s.bridge.Close()
+	s.StopGateway(GatewayWait)
 	record.Network = s.bridge.Report()
-	return &record, slices.Concat(s.warnings, s.plan.Protected.Compare(s.User, &record))
+	return &record, slices.Concat(s.warnings, network.Warnings(record.Network), s.plan.Protected.Compare(s.User, &record))
 }

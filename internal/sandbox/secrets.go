@@ -4,8 +4,10 @@ import (
 	"os"
 	"slices"
 
+	"github.com/cgrun/cgrun/internal/fault"
 	"github.com/cgrun/cgrun/internal/gateway/secret"
 	"github.com/cgrun/cgrun/internal/sandbox/castore"
+	"github.com/cgrun/cgrun/pkg/report"
 )
 
 func (p Policy) forSecrets() secret.Policy {
@@ -40,7 +42,7 @@ func (s *Sandbox) takeSecrets() (err error) {
 
 // addCertificates tells the programs of a sandbox that has a network which authorities to trust.
 func (s *Sandbox) addCertificates() {
-	if s.policy.Network != HostNetwork && len(s.policy.AllowHosts) == 0 {
+	if s.policy.Network != HostNetwork && !s.bridge.LeadsOut() {
 		return
 	}
 	command := func(name string) string {
@@ -50,6 +52,23 @@ func (s *Sandbox) addCertificates() {
 	s.certificates = castore.Add(s.builder, castore.Request{
 		Command: command, Caller: os.Getenv, Inherit: s.bundle == nil, HasAuthority: len(s.Secrets.Secrets) > 0,
 	})
+	if len(s.Secrets.Secrets) > 0 {
+		s.roots = s.certificates.CallersRoots()
+	}
+}
+
+// trustGateway waits for the authority that the gateway makes, and puts it into the plan's
+// files of certificates.
+func (s *Sandbox) trustGateway() error {
+	authority, err := s.bridge.Authority()
+	if err != nil {
+		return err
+	}
+	files, err := s.certificates.Files(authority)
+	for path, content := range files {
+		s.plan.SetContent(path, content)
+	}
+	return fault.Tag(report.CodeFailed, fault.Secrets, err)
 }
 
 // secretVariables returns the stand-ins and the CA variables.

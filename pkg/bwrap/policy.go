@@ -33,8 +33,8 @@ type Policy struct {
 
 	// Network is NoNetwork if empty, unless a bundle shares the host's.
 	Network Network
-	// AllowHosts are reached through a proxy: "example.com" or
-	// "*.example.com", optionally with ":port".
+	// AllowHosts are reached through the gateway, by any TCP client: "example.com",
+	// "*.example.com" or an address, optionally with ":port", or a set such as "@npm".
 	AllowHosts []string
 	// Publish forwards ports of the host's loopback to the sandbox's: "8080",
 	// or "8080:3000" for the host's 8080.
@@ -58,6 +58,13 @@ type Policy struct {
 	// SecretHeaders name further HTTP headers in which a stand-in is replaced,
 	// beside Authorization and the usual ones for API keys.
 	SecretHeaders []string
+
+	// Forward leads ports of the sandbox's localhost outside: "5432" to the same
+	// port of the host's, and "5432:db.example.com:6432" to another address.
+	Forward []string
+	// SSHAgent lets the command use the agent that SSH_AUTH_SOCK names in this
+	// process's environment, and gives it a copy of the user's known hosts.
+	SSHAgent bool
 }
 
 // GitAccess is what a sandbox may do to the repository it works in.

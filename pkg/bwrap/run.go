@@ -12,6 +12,7 @@ import (
 	specs "github.com/opencontainers/runtime-spec/specs-go"
 
 	"github.com/cgrun/cgrun/internal/fault"
+	"github.com/cgrun/cgrun/internal/gateway"
 	"github.com/cgrun/cgrun/internal/sandbox"
 	"github.com/cgrun/cgrun/internal/sandbox/launch"
 	"github.com/cgrun/cgrun/internal/sandbox/pid1"
@@ -22,9 +23,12 @@ import (
 // killWait bounds the wait for the kernel to empty a sandbox whose init is gone.
 const killWait = 5 * time.Second
 
-// Init becomes the sandbox's init, and never returns, if this process was
-// started as one. A program calls it first in main; runner.Init does.
-func Init() { pid1.Init() }
+// Init becomes a sandbox's init or its gateway, and never returns, if this process
+// was started as one. A program calls it first in main; runner.Init does.
+func Init() {
+	pid1.Init()
+	gateway.Init()
+}
 
 // Command is what to run in a sandbox.
 type Command struct {
@@ -76,13 +80,23 @@ func runSandbox(ctx context.Context, policy Policy, c Command, names fault.Names
 	if box.Resources != nil && !reflect.DeepEqual(*box.Resources, specs.LinuxResources{}) {
 		return result, fault.New(report.CodeCannotEnforce, fault.Bundle, "the bundle's linux.resources need a cgroup", "run it with package runner")
 	}
-	plan, bridge, err := box.Open()
+	bridge, err := box.Open()
 	if err != nil {
 		return result, err
 	}
-	defer func() { result.Report, result.Warnings = box.Close() }()
+	defer func() {
+		if gone := box.StopGateway(sandbox.GatewayWait); gone != nil && gone.State != report.Empty {
+			err = errors.Join(err, errors.New("the gateway has not ended"))
+		}
+		result.Report, result.Warnings = box.Close()
+	}()
+	if _, err := box.StartGateway(""); err != nil {
+		_ = bridge.Close()
+		return result, err
+	}
 
 	// Nothing is signalled: the init exits when its socket is closed.
+	plan := box.Plan()
 	plan.Settings.ExitWithLauncher = true
 	owner := &pidfdgroup.Owner{AllowUnsupported: true}
 	defer owner.Close()

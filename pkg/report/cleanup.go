@@ -6,6 +6,9 @@ type Cleanup struct {
 	Groups  []Group `json:"groups"`
 	Reaper  Layer   `json:"reaper"`
 	Cgroup  Cgroup  `json:"cgroup"`
+	// Gateway is the state of a sandbox's gateway process, which is outside the scope.
+	// It is nil if there was none, or if the controller was lost.
+	Gateway *Layer `json:"gateway,omitempty"`
 
 	// Killed names processes that the teardown ended, other than the leaders,
 	// whose fate is their Status.

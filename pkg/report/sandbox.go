@@ -37,18 +37,46 @@ type Network struct {
 	// out of reach. With the host's network that takes Linux 6.12.
 	AbstractSocketsClosed bool `json:"abstract_sockets_closed"`
 
+	// AllowedHosts are the rules now in force, with the members of a set in its place.
 	AllowedHosts []string `json:"allowed_hosts,omitempty"`
+	// Forwarded ports have the form SANDBOX:HOST:PORT.
+	Forwarded []string `json:"forwarded,omitempty"`
 	// Published ports have the form HOST:SANDBOX.
 	Published []string `json:"published,omitempty"`
-	// Denied counts the proxy's refusals by host. DeniedTotal counts them all.
+	// Secrets have the form NAME=HOST[,HOST…], and never a value.
+	Secrets []string `json:"secrets,omitempty"`
+	// ProxyOnly, if set, is why only programs that honour the proxy variables could
+	// reach the allowed hosts.
+	ProxyOnly string `json:"proxy_only,omitempty"`
+
+	// Traffic has the first 100 hosts that were reached, and "*" for all others.
+	Traffic []HostTraffic `json:"traffic,omitempty"`
+	// Denied counts the gateway's refusals for the first 100 hosts. DeniedTotal counts
+	// them all.
 	Denied      []Denial `json:"denied,omitempty"`
 	DeniedTotal int      `json:"denied_total"`
+	// Undelivered names the hosts that did not get all that was sent to them before
+	// the run ended.
+	Undelivered []string `json:"undelivered,omitempty"`
+	// GatewayError is set if the gateway was lost. The sandbox had no network from then
+	// on, and the counts are incomplete.
+	GatewayError string `json:"gateway_error,omitempty"`
 }
 
-// Denial counts the requests for one host that the proxy refused.
+// HostTraffic counts what passed between the sandbox and one host.
+type HostTraffic struct {
+	Host          string `json:"host"`
+	Connections   int64  `json:"connections"`
+	SentBytes     int64  `json:"sent_bytes"`
+	ReceivedBytes int64  `json:"received_bytes"`
+}
+
+// Denial counts the lookups of one host, and the connections to it, that the gateway refused.
 type Denial struct {
 	Host  string `json:"host"`
 	Count int    `json:"count"`
+	// MissingRule would have allowed the latest, if Host alone is not that rule.
+	MissingRule string `json:"missing_rule,omitempty"`
 }
 
 // Change is a protected path that is not as it was before the run.

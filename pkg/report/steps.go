@@ -16,8 +16,10 @@ type Steps struct {
 // Update is the result of a change to a live run.
 type Update struct {
 	// Limits are all that are now in force, with the ceilings as they were read back.
-	Limits   Limits   `json:"limits"`
-	Warnings []string `json:"warnings,omitempty"`
+	Limits Limits `json:"limits"`
+	// AllowedHosts are all that are now allowed, if the update changed them.
+	AllowedHosts []string `json:"allowed_hosts,omitzero"`
+	Warnings     []string `json:"warnings,omitempty"`
 }
 
 // SetCeilings replaces every limit but those on time.
@@ -42,7 +44,12 @@ type Event struct {
 	Verdict Verdict `json:"verdict,omitempty"`
 	// Limits are those now in force, after a change.
 	Limits *Limits `json:"limits,omitempty"`
-	// Count is the number of processes that were killed, or of events that were missed.
+	// Host and MissingRule are as in a Denial.
+	Host        string `json:"host,omitempty"`
+	MissingRule string `json:"missing_rule,omitempty"`
+	// AllowedHosts are those now in force, after a change.
+	AllowedHosts []string `json:"allowed_hosts,omitzero"`
+	// Count is the number of processes that were killed, of denials, or of events that were missed.
 	Count int64 `json:"count,omitempty"`
 }
 
@@ -51,11 +58,13 @@ type EventKind string
 
 // The kinds of event.
 const (
-	StepStarted   EventKind = "step_started"
-	StepEnded     EventKind = "step_ended"
-	OOMKill       EventKind = "oom_kill"
-	LimitsChanged EventKind = "limits_changed"
-	RunEnded      EventKind = "run_ended"
+	StepStarted      EventKind = "step_started"
+	StepEnded        EventKind = "step_ended"
+	OOMKill          EventKind = "oom_kill"
+	LimitsChanged    EventKind = "limits_changed"
+	ConnectionDenied EventKind = "denied"
+	HostsChanged     EventKind = "hosts_changed"
+	RunEnded         EventKind = "run_ended"
 	// EventsMissed stands for events that were too old to be kept for the reader.
 	EventsMissed EventKind = "missed"
 )

@@ -9,7 +9,7 @@ import (
 	"github.com/cgrun/cgrun/internal/run/protocol"
 	"github.com/cgrun/cgrun/internal/run/standby"
 	"github.com/cgrun/cgrun/internal/run/supervisor"
-	"github.com/cgrun/cgrun/internal/sandbox/pid1"
+	"github.com/cgrun/cgrun/pkg/bwrap"
 	"github.com/cgrun/cgrun/pkg/scope"
 )
 
@@ -23,7 +23,7 @@ import (
 func Init() {
 	threads.GrowStack()
 	// This comes first, since a supervisor launches a sandbox only if it has been called.
-	pid1.Init()
+	bwrap.Init()
 	if reexec.Is(protocol.Role) {
 		reexec.ExitUnlessOwnCaller(protocol.SocketFD)
 		supervisor.Main()

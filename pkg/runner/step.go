@@ -92,14 +92,20 @@ type Update struct {
 	Limits scope.Limits
 	// Timeout counts from the start of the run, and zero is none. It must stay below the
 	// run's OuterTimeout, if that is set.
-	Timeout    *time.Duration
-	FieldNames map[string]string
+	Timeout *time.Duration
+	// DenyHosts withdraws rules of the sandbox's AllowHosts, and cuts their connections.
+	// AllowHosts then adds rules. The run must have begun with an allowed host or a
+	// forwarded port.
+	AllowHosts, DenyHosts []string
+	FieldNames            map[string]string
 }
 
-// Update changes the run's limits, and reads them back. It is about the run, even on the
+// Update changes the run's limits and allowed hosts. It is about the run, even on the
 // Control of a step.
 func (c *Control) Update(ctx context.Context, update Update) (report.Update, error) {
-	reply, err := c.client.Call(ctx, control.Request{Update: &control.Update{Limits: update.Limits, Timeout: update.Timeout}})
+	reply, err := c.client.Call(ctx, control.Request{Update: &control.Update{
+		Limits: update.Limits, Timeout: update.Timeout, AllowHosts: update.AllowHosts, DenyHosts: update.DenyHosts,
+	}})
 	if reply.Updated == nil {
 		return report.Update{}, fault.Names(update.FieldNames).RenameError(err)
 	}

@@ -30,12 +30,12 @@ func issueCertificates(secrets []Secret) (authority []byte, byHost map[string]*t
 				Subject:  pkix.Name{Organization: []string{"cgrun gateway"}},
 				KeyUsage: x509.KeyUsageDigitalSignature, ExtKeyUsage: []x509.ExtKeyUsage{x509.ExtKeyUsageServerAuth},
 			}
-			if ip := net.ParseIP(host.Name); ip != nil {
-				template.IPAddresses = []net.IP{ip}
+			if host.Addr.IsValid() {
+				template.IPAddresses = []net.IP{host.Addr.AsSlice()}
 			} else {
-				template.DNSNames = []string{host.Name}
+				template.DNSNames = []string{host.Host}
 			}
-			if byHost[host.Name], err = newCertificate(template, root); err != nil {
+			if byHost[host.Host], err = newCertificate(template, root); err != nil {
 				return nil, nil, err
 			}
 		}

@@ -3,14 +3,13 @@ package secret
 import (
 	"errors"
 	"fmt"
-	"net"
 	"slices"
-	"strconv"
 	"strings"
 
 	"golang.org/x/net/http/httpguts"
 
 	"github.com/cgrun/cgrun/internal/fault"
+	"github.com/cgrun/cgrun/internal/gateway/policy"
 	"github.com/cgrun/cgrun/pkg/report"
 )
 
@@ -103,18 +102,14 @@ func isVariableName(name string) bool {
 	return name != "" && !strings.Contains(digits, name[:1]) && strings.Trim(name, digits+"_ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz") == ""
 }
 
-func parseHost(text string) (Host, error) {
+func parseHost(text string) (policy.Target, error) {
 	switch {
 	case strings.ContainsAny(text, "*@"):
-		return Host{}, errors.New("name each host that may be sent the secret, without a wildcard or a set")
+		return policy.Target{}, errors.New("name each host that may be sent the secret, without a wildcard or a set")
 	case strings.Contains(text, "/"):
-		return Host{}, errors.New("give a host name or one address, without a scheme, path or mask")
+		return policy.Target{}, errors.New("give a host name or one address, without a scheme, path or mask")
 	}
-	if name, port, err := net.SplitHostPort(text); err == nil {
-		number, err := strconv.ParseUint(port, 10, 16)
-		return Host{name, uint16(number)}, err
-	}
-	return Host{Name: text}, nil
+	return policy.ParseTarget(text)
 }
 
 // Resolve gives each secret its value, and leaves out those of IfSet that have none.
@@ -162,12 +157,4 @@ func (r rule) checkValue() error {
 		return refuse("the value has a line break or another control character, which no HTTP header can carry", "")
 	}
 	return nil
-}
-
-// String returns the host as a rule would name it.
-func (h Host) String() string {
-	if h.Port != 0 {
-		return net.JoinHostPort(h.Name, strconv.Itoa(int(h.Port)))
-	}
-	return h.Name
 }

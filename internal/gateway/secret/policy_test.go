@@ -59,3 +59,14 @@ func TestConceal(t *testing.T) {
 		t.Error("nil and empty, which differ for an environment, are confused")
 	}
 }
+
+func TestCheckHeader(t *testing.T) {
+	for name, ok := range map[string]bool{
+		"X-Vault-Token": true, "dd-api-key": true, "Cookie": true,
+		"": false, "X Key": false, "X-Key:": false, "host": false, "User-Agent": false, "content-type": false, "Sec-WebSocket-Protocol": false,
+	} {
+		if err := checkHeader(name); (err == nil) != ok {
+			t.Errorf("%q: %v", name, err)
+		}
+	}
+}

@@ -4,43 +4,42 @@ import (
 	"encoding/base64"
 	"errors"
 	"net/http"
-	"net/netip"
 	"slices"
 	"strings"
 
 	"golang.org/x/net/http/httpguts"
+
+	"github.com/cgrun/cgrun/internal/gateway/policy"
 )
 
-// Config is all that an Interceptor needs to know. It has the real values, so it
+// Config is all that a Keeper needs to know. It has the real values, so it
 // must never be stored or printed.
 type Config struct {
 	Secrets []Secret
 	// Headers are further headers in which a stand-in is replaced. Each has passed checkHeader.
 	Headers []string
-	// Roots are PEM certificates to trust in servers, besides the system's.
+	// Roots are the PEM certificates by which the secrets' hosts are verified.
 	Roots []byte
 }
 
 // A Secret is a credential, and the hosts that may be sent it.
 type Secret struct {
 	Name, Value string
-	Hosts       []Host
+	// A port of 0 stands for every port.
+	Hosts []policy.Target
 }
 
-// A Host is a name in lower case without a final dot, or an address without
-// brackets. A Port of 0 stands for every port.
-type Host struct {
-	Name string
-	Port uint16
+// Rule returns the name and the hosts as a Policy has them, without the value.
+func (s Secret) Rule() string {
+	var hosts []string
+	for _, host := range s.Hosts {
+		hosts = append(hosts, host.String())
+	}
+	return s.Name + "=" + strings.Join(hosts, ",")
 }
 
-func (h Host) isLoopback() bool {
-	addr, err := netip.ParseAddr(h.Name)
-	return err == nil && addr.IsLoopback()
-}
-
-func (s Secret) isFor(target Host) bool {
-	return slices.ContainsFunc(s.Hosts, func(h Host) bool { return h.Name == target.Name && (h.Port == 0 || h.Port == target.Port) })
+func (s Secret) isFor(t policy.Target) bool {
+	return slices.ContainsFunc(s.Hosts, func(h policy.Target) bool { return h.Host == t.Host && (h.Port == 0 || h.Port == t.Port) })
 }
 
 // StandIn returns what the sandbox has in place of the secret with this name.
@@ -76,16 +75,16 @@ const maxReplacements = 2
 
 // insertSecrets replaces the stand-ins of target's secrets in a request's header, and
 // reports whether it found any. Of a header that is repeated, only the first counts.
-func (i *Interceptor) insertSecrets(header http.Header, target Host) (found bool) {
+func (k *Keeper) insertSecrets(header http.Header, target policy.Target) (found bool) {
 	replace := func(text string) string {
-		for _, s := range i.secrets {
+		for _, s := range k.secrets {
 			if s.isFor(target) {
 				text = strings.Replace(text, StandIn(s.Name), s.Value, maxReplacements)
 			}
 		}
 		return text
 	}
-	for _, name := range i.headers {
+	for _, name := range k.headers {
 		values := header[name]
 		if len(values) == 0 {
 			continue

@@ -216,6 +216,7 @@ func (c *controller) conclude() {
 	result := c.recorder.result
 	teardown.NameScope(&result.Cleanup.Cgroup, c.tree.scope)
 	c.stopSampler()
+	result.Cleanup.Gateway = c.sandbox.stopGateway(c.deadline)
 	if c.tree.scopeVacant() {
 		c.recorder.warn(c.tree.removeScope(c.deadline))
 	}
@@ -231,6 +232,7 @@ func (c *controller) refuse(cause error) {
 	if c.supervisor != nil {
 		c.killEverything()
 	}
+	c.sandbox.stopGateway(c.deadline)
 	c.recorder.warn(c.tree.removeScope(c.deadline))
 	if c.supervisor != nil {
 		c.tree.removeUnreportedUnit(c.deadline)

@@ -115,6 +115,9 @@ func (c *controller) launch(ctx context.Context) (err error) {
 	if err := c.unlessWaived(c.tree.createScope()); err != nil {
 		return err
 	}
+	if err := c.sandbox.startGateway(c.spec.ID, c.orphans); err != nil {
+		return err
+	}
 	err = c.startSupervisor(c.tree.scope != nil)
 	// Seccomp may forbid clone3, and some kernels kill a child that is cloned out of a
 	// cgroup that was once killed. The supervisor can then move in by itself, more slowly.

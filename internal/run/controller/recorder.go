@@ -36,6 +36,9 @@ type recorder struct {
 func newRecorder(spec *Spec) *recorder {
 	r := &recorder{result: &Result{}, destination: record.Destination{Names: spec.Names, Logged: spec.Detached}}
 	r.result.StartedAt = time.Now()
+	if spec.concealSecrets() {
+		r.result.Warnings = append(r.result.Warnings, secretInArguments)
+	}
 	r.describe(spec)
 	return r
 }
@@ -172,7 +175,7 @@ func (r *recorder) takeAccount(final *protocol.Final, sandbox *sandboxSide) {
 	r.supervised = true
 	observed := r.soFar()
 	if sandbox != nil {
-		observed.Sandbox = &sandbox.plan
+		observed.Sandbox = new(sandbox.outside.Plan())
 	}
 	r.standby.Leave(observed)
 }

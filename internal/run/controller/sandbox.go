@@ -5,6 +5,7 @@ import (
 	"cmp"
 	"encoding/json"
 	"os"
+	"slices"
 
 	specs "github.com/opencontainers/runtime-spec/specs-go"
 
@@ -13,16 +14,16 @@ import (
 	"github.com/cgrun/cgrun/internal/linux/environ"
 	"github.com/cgrun/cgrun/internal/run/protocol"
 	"github.com/cgrun/cgrun/internal/sandbox"
-	"github.com/cgrun/cgrun/internal/sandbox/launch"
 	"github.com/cgrun/cgrun/pkg/report"
 	"github.com/cgrun/cgrun/pkg/scope"
 )
+
+const secretInArguments = "the real value of a secret was in the command's arguments, where other processes of this machine could see it; the command got the stand-in"
 
 // sandboxSide is the controller's side of a run's sandbox. Its methods accept nil, for
 // a run that has none.
 type sandboxSide struct {
 	outside *sandbox.Sandbox
-	plan    launch.Plan
 	// gatewaySocket is the init's end of its socket to the gateway. It is nil if the
 	// sandbox has no network rules.
 	gatewaySocket *os.File
@@ -39,6 +40,22 @@ func (s *Spec) openFile(path string, flags int, mode os.FileMode) (*os.File, err
 		return os.OpenFile(path, flags, mode)
 	}
 	return sandbox.OpenFile(sandbox.Policy(*s.Sandbox), s.main().Dir, path, flags, mode)
+}
+
+// concealSecrets puts a stand-in wherever the caller has written a secret's real value into
+// a command's arguments, and reports whether there was one.
+func (s *Spec) concealSecrets() (found bool) {
+	if s.Sandbox == nil {
+		return false
+	}
+	// If a secret is refused, the others must still stay out of the refusal's record.
+	secrets, _ := sandbox.Policy(*s.Sandbox).FindSecrets(s.main().Env)
+	for i := range s.Commands {
+		args := secrets.Conceal(s.Commands[i].Args)
+		found = found || !slices.Equal(args, s.Commands[i].Args)
+		s.Commands[i].Args = args
+	}
+	return found
 }
 
 // placeBeforeSandbox says where the scope of a sandboxed run will go. A bundle may still add
@@ -127,23 +144,23 @@ func overrideBundleLimits(bundle specs.LinuxResources, own scope.Limits) (scope.
 // open is the first step of a sandbox that changes anything on the host.
 func (s *sandboxSide) open() (err error) {
 	if s != nil {
-		s.plan, s.gatewaySocket, err = s.outside.Open()
+		s.gatewaySocket, err = s.outside.Open()
 	}
 	return err
 }
 
 func (s *sandboxSide) addTo(plan *protocol.Plan, files *protocol.Files) {
 	if s != nil {
-		plan.Sandbox = &protocol.Sandbox{Plan: s.plan, GatewaySocket: files.Add(s.gatewaySocket)}
+		plan.Sandbox = &protocol.Sandbox{Plan: s.outside.Plan(), GatewaySocket: files.Add(s.gatewaySocket)}
 	}
 }
 
-// goroutines is how many threads to reserve for carrying the sandbox's traffic.
+// goroutines is how many threads to reserve for talking to the gateway.
 func (s *sandboxSide) goroutines() int {
 	if s == nil || s.gatewaySocket == nil {
 		return 0
 	}
-	return 8
+	return 1
 }
 
 // handedOver closes the controller's copy of what the init has received by now.

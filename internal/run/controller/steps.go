@@ -60,6 +60,7 @@ func (s *stepSide) socketForSandbox() (socket *os.File, err error) {
 func (s *stepSide) start(c *controller) {
 	spec, tree := c.spec, c.tree
 	s.events = events.New(spec.ID)
+	c.sandbox.announceDenials(s.events)
 	run := step.Run{
 		ID: spec.ID, Origin: c.recorder.result.Origin, Scope: tree.scope, AllowNoGroups: spec.AllowNoGroups, Sandboxed: spec.Sandbox != nil,
 		UID: tree.groups[0].UID, Env: stepEnvironment(spec, tree), Dir: c.recorder.result.Directory,
@@ -68,7 +69,7 @@ func (s *stepSide) start(c *controller) {
 		LiveChanged: func(int) {}, Events: s.events,
 	}
 	if c.sandbox != nil {
-		run.Confine = c.sandbox.outside.Environ
+		run.Confine, run.Conceal = c.sandbox.outside.Environ, c.sandbox.outside.Secrets.Conceal
 	}
 	if limit := spec.Time.IdleTimeout; spec.Open && limit > 0 {
 		s.idle = time.AfterFunc(limit, func() { c.stop.Request(report.IdleTimeout) })
@@ -84,9 +85,10 @@ func (s *stepSide) start(c *controller) {
 	watching, s.stopWatching = context.WithCancel(context.Background())
 	u := &s.updater
 	u.scope, u.deadline, u.supervisor, u.events, u.taken = tree.scope, c.deadline, c.supervisor, s.events, make(chan bool, 1)
+	u.sandbox = c.sandbox
 	served := control.Run{
 		Steps: s.table, Events: s.events, Description: control.NewDescription(run.UID, c.recorder.result.Sandbox),
-		Stop: func() { c.stop.Request(report.Stopped) }, Update: u.update, Used: func() {},
+		Stop: func() { c.stop.Request(report.Stopped) }, Update: u.update, Network: c.sandbox.currentNetwork, Used: func() {},
 	}
 	if payload := tree.payload(); payload != nil {
 		served.Payload = payload.Path()

@@ -23,12 +23,13 @@ const updateTime = 4 * time.Second
 
 const backstopGone = "the timeout was extended, so systemd's timer for the run is gone; the run now has no deadline if cgrun's own processes are all killed"
 
-// updater changes the limits of a live run, for the clients of its control socket.
+// updater changes the limits and the allowed hosts of a live run, for the clients of its control socket.
 type updater struct {
 	// scope is nil if the cgroup layer is waived.
 	scope      *scope.Scope
 	deadline   *budget.Deadline
 	supervisor *supervisorConn
+	sandbox    *sandboxSide
 	events     *events.Log
 	// taken gets the supervisor's answer to each update: whether it came in time.
 	taken chan bool
@@ -49,6 +50,30 @@ func (u *updater) update(wanted control.Update) (*report.Update, error) {
 	if u.closed {
 		return nil, errRunEnding()
 	}
+	if len(wanted.AllowHosts)+len(wanted.DenyHosts) == 0 {
+		return u.changeLimits(wanted)
+	}
+	// Nothing changes if a host is refused.
+	changeHosts, err := u.sandbox.planHosts(wanted.AllowHosts, wanted.DenyHosts)
+	if err != nil {
+		return nil, err
+	}
+	answer := &report.Update{Limits: u.note.Limits}
+	if wanted.Timeout != nil || !wanted.Limits.IsZero() {
+		if answer, err = u.changeLimits(wanted); err != nil {
+			return answer, err
+		}
+	}
+	hosts, err := changeHosts()
+	if err != nil {
+		return nil, err
+	}
+	answer.AllowedHosts = append([]string{}, hosts...)
+	u.events.Add(report.Event{Kind: report.HostsChanged, AllowedHosts: answer.AllowedHosts})
+	return answer, nil
+}
+
+func (u *updater) changeLimits(wanted control.Update) (*report.Update, error) {
 	if wanted.Timeout != nil {
 		if err := u.checkTimeout(*wanted.Timeout); err != nil {
 			return nil, err

@@ -8,6 +8,9 @@ func Verdict(c *report.Cleanup, supervised bool) report.Verdict {
 	if len(c.Groups) == 0 || c.CaptureAbandoned || c.SurvivorsTotal > 0 || c.UncleanSteps > 0 {
 		return report.Unclean
 	}
+	if c.Gateway != nil && c.Gateway.State != report.Empty {
+		return report.Unclean
+	}
 	states := []report.State{c.Cgroup.State}
 	for _, group := range c.Groups {
 		states = append(states, group.State)

@@ -33,6 +33,9 @@ func (t *Table) Prepare(spec Spec, files []*os.File, caller Caller) (*Step, erro
 	if err != nil {
 		return nil, err
 	}
+	if t.run.Conceal != nil && !caller.Inside {
+		spec.Args = t.run.Conceal(spec.Args)
+	}
 	s := &Step{table: t, spec: spec, tornDown: make(chan struct{}), finished: make(chan struct{})}
 	s.owner.AllowUnsupported = t.run.AllowNoGroups
 	s.stopping, s.stop = context.WithCancelCause(context.Background())

@@ -48,6 +48,8 @@ type Run struct {
 	Dir string
 	// Confine, in a sandbox, puts the sandbox's own variables in an environment from outside.
 	Confine func(env []string) []string
+	// Conceal, in a sandbox, puts stand-ins for the real values of secrets in arguments.
+	Conceal func(args []string) []string
 
 	// OpenSpawner passes socket to the run's spawner. It is called before the first step.
 	OpenSpawner func(socket *os.File) error

@@ -37,6 +37,16 @@ type Plan struct {
 	Rlimits map[int]unix.Rlimit
 	// Protected is the state of the protected paths before the run.
 	Protected watch.Baseline
+
+	// dataAt has the index in Data of each file that is the sandbox's own. It is not sent.
+	dataAt map[string]int
+}
+
+// SetContent replaces the content of a file that is the sandbox's own.
+func (p *Plan) SetContent(path, content string) {
+	if i, ok := p.dataAt[path]; ok {
+		p.Data[i] = content
+	}
 }
 
 // Compare adds the protected paths that have changed to record, and returns the
@@ -70,7 +80,7 @@ func NewPlan(bwrap Bwrap, v view.View, namespaces []string, id Identity) (Plan, 
 	if err != nil {
 		return Plan{}, fault.New(report.CodeUnavailable, fault.Sandbox, err.Error(), "")
 	}
-	p := Plan{Bwrap: bwrap.Path, InitPath: pid1.PathByDescriptor}
+	p := Plan{Bwrap: bwrap.Path, InitPath: pid1.PathByDescriptor, dataAt: map[string]int{}}
 	for _, name := range namespaces {
 		if name != "mount" {
 			p.addOptions("--unshare-" + name)
@@ -150,6 +160,7 @@ func (p *Plan) addEntry(e view.Entry) {
 		if e.RemountReadOnly {
 			how = "--ro-bind-data"
 		}
+		p.dataAt[e.Path] = len(p.Data)
 		p.addOptions("--perms", "0644", how, p.data(e.Source), e.Path)
 	case view.Cgroup:
 		p.CgroupMounts = append(p.CgroupMounts, cgroupMount{len(p.Options), e.Path})

@@ -1,12 +1,11 @@
 // Package network connects a sandbox's network namespace to the gateway.
 //
-// A socket stays in the namespace that it was made in, whoever holds it. So the
-// sandbox's init makes sockets with [ServeSockets] and sends them out to a
-// [Bridge], which hands them to the gateway. No traffic passes through the init.
+// Outside the sandbox, a [Bridge] checks the policy, starts the gateway, changes its rules and
+// ends it. Inside, the init makes the gateway's sockets with [ServeSockets]. No traffic passes
+// through either.
 package network
 
 import (
-	"context"
 	"errors"
 	"fmt"
 	"net"
@@ -14,264 +13,193 @@ import (
 	"slices"
 	"strconv"
 	"strings"
-	"sync"
 	"time"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/cgrun/cgrun/internal/fault"
-	"github.com/cgrun/cgrun/internal/gateway"
+	"github.com/cgrun/cgrun/internal/gateway/policy"
+	"github.com/cgrun/cgrun/internal/gateway/protocol"
+	"github.com/cgrun/cgrun/internal/gateway/secret"
 	"github.com/cgrun/cgrun/internal/linux/fdpass"
+	"github.com/cgrun/cgrun/pkg/pidfdgroup"
 	"github.com/cgrun/cgrun/pkg/report"
 )
 
-const (
-	// firstProxyPort is the proxy's port in the sandbox, unless a published port
-	// has that number. Then it is the next free one.
-	firstProxyPort = 3128
-	// connectTimeout bounds a connection to a server whose backlog is full.
-	connectTimeout = 5 * time.Second
-	// maxNetworkRules bounds the allowed hosts, and the published ports.
-	maxNetworkRules = 1000
-)
-
-// Policy is the part of a sandbox's policy that concerns the network.
-type Policy struct {
-	// Host shares the host's network. The other two fields are then empty.
-	Host                bool
-	AllowHosts, Publish []string
-}
+// firstProxyPort is the proxy's port in the sandbox, unless a forwarded or published port has
+// that number. Then it is the next free one.
+const firstProxyPort = 3128
 
 // Settings is what the sandbox's init must do for the network.
 type Settings struct {
-	// Bridged means that the init must call ServeSockets, with ProxyPort.
-	Bridged   bool   `json:",omitempty"`
-	ProxyPort uint16 `json:",omitempty"`
+	// Bridged means that the init must call ServeSockets.
+	Bridged bool `json:",omitempty"`
 	// CloseAbstract means that the init must call CloseAbstractSockets.
 	CloseAbstract bool `json:",omitempty"`
 }
 
-// A Bridge carries the only traffic between a sandbox's network and the host's:
-// the proxy's connections outward, and those of the published ports inward.
+// A Bridge is the caller's side of a sandbox's gateway. Call Open, Start and Close in that
+// order. Between the last two, any goroutine may call its other methods.
 type Bridge struct {
 	hostNetwork bool
+	hostname    string
 	settings    Settings
-	proxy       gateway.Proxy
-	published   []gateway.Publish
+	setup       protocol.Setup
 
-	stop    context.CancelFunc
-	serving sync.WaitGroup
-	// exchanging is held from each request on initConn until its answer.
-	exchanging sync.Mutex
-	initConn   *fdpass.Conn[socketRequest, string]
+	// forGateway has the gateway's socket to the init, and then the published ports'
+	// listeners, from Open until Start.
+	forGateway []*os.File
+	// gateway is nil until Start, and stays so if the sandbox needs none.
+	gateway *gatewayProcess
+	account account
 }
 
-// Validate refuses a malformed host or port.
-func (p Policy) Validate() error {
-	_, err := parse(p)
-	return err
-}
-
-func parse(policy Policy) (*Bridge, error) {
-	b := &Bridge{hostNetwork: policy.Host}
-	for field, count := range map[fault.Field]int{fault.AllowHosts: len(policy.AllowHosts), fault.Publish: len(policy.Publish)} {
-		if count > maxNetworkRules {
-			return nil, invalid(field, fmt.Errorf("at most %d values are allowed", maxNetworkRules))
-		}
-	}
-	for _, text := range policy.AllowHosts {
-		rule, err := gateway.ParseRule(text)
-		if err != nil {
-			return nil, invalid(fault.AllowHosts, err)
-		}
-		b.proxy.Rules = append(b.proxy.Rules, rule)
-	}
-	for _, text := range policy.Publish {
-		pair, err := gateway.ParsePublish(text)
-		if err != nil {
-			return nil, invalid(fault.Publish, err)
-		}
-		if !slices.Contains(b.published, pair) {
-			b.published = append(b.published, pair)
-		}
-	}
-	return b, nil
-}
-
-// New checks a policy and the caller's own proxy settings, and opens nothing. The
-// proxy's denials call the fields of the policy what names says.
-func New(policy Policy, names fault.Names) (*Bridge, error) {
-	b, err := parse(policy)
+// New checks a policy and the caller's own proxy settings, and opens nothing. The gateway's
+// denials call the fields of the policy what names says. hostname is the sandbox's, or empty
+// for the host's.
+func New(p Policy, secrets secret.Config, hostname string, names fault.Names) (*Bridge, error) {
+	parsed, err := p.parse()
 	if err != nil {
 		return nil, err
 	}
-	b.proxy.Names = names
-	if len(b.proxy.Rules) > 0 {
-		if b.proxy.Upstream, err = gateway.UpstreamFromEnvironment(); err != nil {
+	b := &Bridge{
+		hostNetwork: p.Host, hostname: hostname, account: account{rules: parsed.rules},
+		setup: protocol.Setup{Names: names, Secrets: secrets, Rules: parsed.rules.Strings(), Forward: parsed.forwarded, Publish: parsed.published},
+	}
+	if len(parsed.rules)+len(parsed.forwarded) > 0 {
+		if b.setup.Upstream, err = policy.UpstreamFromEnvironment(); err != nil && len(parsed.rules) > 0 {
 			return nil, invalid(fault.AllowHosts, err)
 		}
-		b.settings.ProxyPort = firstProxyPort
-		for slices.ContainsFunc(b.published, func(p gateway.Publish) bool { return p.Port == b.settings.ProxyPort }) {
-			b.settings.ProxyPort++
+		for b.setup.ProxyPort = firstProxyPort; parsed.usesPort(b.setup.ProxyPort); {
+			b.setup.ProxyPort++
+		}
+		if hostname == "" {
+			b.hostname, _ = os.Hostname()
 		}
 	}
-	b.settings.Bridged = len(b.proxy.Rules)+len(b.published) > 0
+	b.settings.Bridged = b.LeadsOut() || len(parsed.published) > 0
 	b.settings.CloseAbstract = b.hostNetwork && canCloseAbstractSockets()
 	return b, nil
-}
-
-func invalid(field fault.Field, err error) error {
-	return fault.New(report.CodeInvalid, field, field.String()+": "+err.Error(), "")
 }
 
 // Settings returns what the sandbox's init must do.
 func (b *Bridge) Settings() Settings { return b.settings }
 
-// Variables returns the environment that points the usual clients at the proxy.
-func (b *Bridge) Variables() []string {
-	if b.settings.ProxyPort == 0 {
+// LeadsOut reports whether connections can leave the sandbox through the gateway.
+func (b *Bridge) LeadsOut() bool { return b.setup.ProxyPort != 0 }
+
+// Files returns, by path, the files that point the sandbox's programs at the gateway's resolver.
+func (b *Bridge) Files() map[string]string {
+	if !b.LeadsOut() {
 		return nil
 	}
-	// Loopback is the sandbox's own, unless a rule asks for the host's.
-	direct := slices.DeleteFunc([]string{"localhost", "127.0.0.1", "::1"}, func(host string) bool {
-		return slices.ContainsFunc(b.proxy.Rules, func(r gateway.Rule) bool {
-			named, _, err := net.SplitHostPort(r.String())
-			return err == nil && named == host || strings.Trim(r.String(), "[]") == host
-		})
-	})
+	hosts := "127.0.0.1 localhost\n::1 localhost ip6-localhost ip6-loopback\n"
+	if own := b.ownName(); own != "" {
+		hosts += "127.0.0.1 " + own + "\n"
+	}
+	// Without a search list, a resolver takes the domain of the host's name for one.
+	return map[string]string{"/etc/hosts": hosts, "/etc/resolv.conf": "nameserver " + protocol.ResolverAddress + "\nsearch .\n"}
+}
+
+// ownName is the name by which the sandbox's programs reach each other, unless a rule wants
+// that name to lead to the host.
+func (b *Bridge) ownName() string {
+	t, err := policy.ParseTarget(b.hostname)
+	if err != nil || t.Port != 0 || b.names(t.Host) {
+		return ""
+	}
+	return t.Host
+}
+
+// names reports whether a rule is for exactly that host.
+func (b *Bridge) names(host string) bool {
+	return slices.ContainsFunc(b.account.currentRules(), func(r policy.Rule) bool { return r.Host == host })
+}
+
+// Variables returns the environment that points the usual clients at the proxy.
+func (b *Bridge) Variables() []string {
+	if !b.LeadsOut() {
+		return nil
+	}
+	// These are the sandbox itself, unless a rule asks for the host's.
+	direct := slices.DeleteFunc([]string{"localhost", "127.0.0.1", "::1", "0.0.0.0", protocol.OwnAddress, b.ownName()},
+		func(host string) bool { return host == "" || b.names(host) })
 	env := []string{"NODE_USE_ENV_PROXY=1"}
 	set := func(name, value string) { env = append(env, name+"="+value, strings.ToUpper(name)+"="+value) }
 	for _, name := range []string{"http_proxy", "https_proxy", "all_proxy"} {
-		set(name, "http://127.0.0.1:"+strconv.Itoa(int(b.settings.ProxyPort)))
+		set(name, "http://127.0.0.1:"+strconv.Itoa(int(b.setup.ProxyPort)))
 	}
 	set("no_proxy", strings.Join(direct, ","))
 	return env
 }
 
-// Open starts the proxy and listens on the published ports. It returns the socket
-// for the init's ServeSockets, or nil if the sandbox has neither.
+// Open listens on the published ports. It returns the socket for the init's ServeSockets, or
+// nil if the sandbox needs no gateway.
 func (b *Bridge) Open() (*os.File, error) {
 	if !b.settings.Bridged {
 		return nil, nil //nolint:nilnil // Most sandboxes need no socket.
 	}
-	initConn, peer, err := fdpass.Pair[socketRequest, string]()
+	ends, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_STREAM|unix.SOCK_CLOEXEC, 0)
 	if err != nil {
-		return nil, err
+		return nil, os.NewSyscallError("socketpair", err)
 	}
-	var listeners []net.Listener
-	for _, pair := range b.published {
-		listener, err := net.ListenTCP("tcp4", &net.TCPAddr{IP: net.IPv4(127, 0, 0, 1), Port: int(pair.HostPort)})
+	forInit := os.NewFile(uintptr(ends[0]), "gateway socket")
+	b.forGateway = []*os.File{os.NewFile(uintptr(ends[1]), "init socket")}
+	for _, pair := range b.setup.Publish {
+		listener, err := listenOnHost(pair)
 		if err != nil {
-			for _, listener := range listeners {
-				_ = listener.Close()
-			}
-			_, _ = initConn.Close(), peer.Close()
-			code := report.CodeFailed
-			if errors.Is(err, unix.EADDRINUSE) {
-				code = report.CodeInUse
-			} else if errors.Is(err, unix.EACCES) {
-				code = report.CodePermission
-			}
-			return nil, fault.New(code, fault.Publish, fmt.Sprintf("%s: %v", fault.Publish.Is(pair.String()), err),
-				"choose another port of the host with HOST_PORT:PORT")
+			fdpass.CloseAll(append(b.forGateway, forInit))
+			return nil, err
 		}
-		listeners = append(listeners, listener)
+		b.forGateway = append(b.forGateway, listener)
 	}
-	ctx, stop := context.WithCancel(context.Background())
-	b.initConn, b.stop = initConn, stop
-	b.exchanging.Lock()
-	b.serving.Go(func() { b.serveProxy(ctx) })
-	for i, pair := range b.published {
-		b.serving.Go(func() { gateway.Forward(ctx, listeners[i], func() (net.Conn, error) { return b.dial(pair.Port) }) })
-	}
-	return peer, nil
+	return forInit, nil
 }
 
-// serveProxy receives the init's first message, and then unlocks b.exchanging,
-// which Open locked. If the message has no listener, the sandbox has no proxy.
-func (b *Bridge) serveProxy(ctx context.Context) {
-	_, files, _ := b.initConn.Receive()
-	b.exchanging.Unlock()
-	if len(files) == 0 {
-		return
-	}
-	listener, err := net.FileListener(files[0])
-	fdpass.CloseAll(files)
+func listenOnHost(pair policy.Publish) (*os.File, error) {
+	listener, err := net.ListenTCP("tcp4", &net.TCPAddr{IP: net.IPv4(127, 0, 0, 1), Port: int(pair.HostPort)})
 	if err == nil {
-		b.proxy.Serve(ctx, listener)
+		defer listener.Close()
+		return listener.File()
 	}
+	code := report.CodeFailed
+	if errors.Is(err, unix.EADDRINUSE) {
+		code = report.CodeInUse
+	} else if errors.Is(err, unix.EACCES) {
+		code = report.CodePermission
+	}
+	return nil, fault.New(code, fault.Publish, fmt.Sprintf("%s: %v", fault.Publish.Is(pair.String()), err), "choose another port of the host with HOST_PORT:PORT")
 }
 
-// dial tries both loopbacks, since a server on "localhost" may choose either.
-func (b *Bridge) dial(port uint16) (net.Conn, error) {
-	conn, err := b.connect(unix.AF_INET, port)
-	if errors.Is(err, unix.ECONNREFUSED) {
-		return b.connect(unix.AF_INET6, port)
+// Start starts the gateway as a child of this process, and returns its PID, or 0 if the
+// sandbox needs none. It does not wait, since the init does. user is the sandbox's, or nil for
+// the caller. roots are as in secret.Config. The label is only for ps to show.
+func (b *Bridge) Start(user *pidfdgroup.Credential, roots []byte, label string) (pid int, err error) {
+	if !b.settings.Bridged {
+		return 0, nil
 	}
-	return conn, err
+	defer fdpass.CloseAll(b.forGateway)
+	b.setup.User, b.setup.Secrets.Roots = user, roots
+	for _, name := range []string{"SSL_CERT_FILE", "SSL_CERT_DIR"} {
+		if value := os.Getenv(name); value != "" {
+			b.setup.Env = append(b.setup.Env, name+"="+value)
+		}
+	}
+	if b.gateway, err = startGateway(b.setup, label, b.forGateway[0], b.forGateway[1:], &b.account); err != nil {
+		return 0, fault.New(report.CodeFailed, fault.Sandbox, "cannot start the gateway: "+err.Error(), "")
+	}
+	return b.gateway.pid, nil
 }
 
-func (b *Bridge) connect(family int, port uint16) (net.Conn, error) {
-	socket, err := b.socket(family)
-	if err != nil {
-		return nil, err
+// Authority waits for the gateway to make the run's certificate authority, and returns its
+// certificate as PEM.
+func (b *Bridge) Authority() ([]byte, error) {
+	select {
+	case ready := <-b.gateway.ready:
+		return ready.Authority, nil
+	case <-b.gateway.silent:
+	case <-time.After(answerWait):
 	}
-	defer socket.Close()
-	fd, timeout := int(socket.Fd()), unix.NsecToTimeval(connectTimeout.Nanoseconds())
-	if err := unix.SetsockoptTimeval(fd, unix.SOL_SOCKET, unix.SO_SNDTIMEO, &timeout); err != nil {
-		return nil, err
-	}
-	// With a timeout, a signal interrupts the wait but not the connection.
-	for err = unix.EINTR; errors.Is(err, unix.EINTR); {
-		err = unix.Connect(fd, loopback(family, port))
-	}
-	if err != nil && !errors.Is(err, unix.EISCONN) {
-		return nil, err
-	}
-	return net.FileConn(socket)
-}
-
-// socket asks the init for a socket. It waits for as long as the sandbox is
-// frozen, or until Close.
-func (b *Bridge) socket(family int) (*os.File, error) {
-	b.exchanging.Lock()
-	defer b.exchanging.Unlock()
-	if err := b.initConn.Send(socketRequest{family}); err != nil {
-		return nil, err
-	}
-	problem, files, err := b.initConn.Receive()
-	if err != nil {
-		return nil, err
-	}
-	if len(files) != 1 {
-		fdpass.CloseAll(files)
-		return nil, errors.New(problem)
-	}
-	return files[0], nil
-}
-
-// Close ends every connection, and waits until none is being served.
-func (b *Bridge) Close() {
-	if b.initConn == nil {
-		return
-	}
-	_ = b.initConn.Close()
-	b.stop()
-	b.serving.Wait()
-}
-
-// Report returns the rules, and the denials so far.
-func (b *Bridge) Report() report.Network {
-	r := report.Network{Mode: "none", AbstractSocketsClosed: !b.hostNetwork || b.settings.CloseAbstract}
-	if b.hostNetwork {
-		r.Mode = "host"
-	}
-	for _, rule := range b.proxy.Rules {
-		r.Mode, r.AllowedHosts = "proxy", append(r.AllowedHosts, rule.String())
-	}
-	for _, pair := range b.published {
-		r.Published = append(r.Published, pair.String())
-	}
-	r.Denied, r.DeniedTotal = b.proxy.Denied()
-	return r
+	b.gateway.end(0)
+	return nil, fault.New(report.CodeFailed, fault.Secrets, "the gateway did not start: "+b.Report().GatewayError, "")
 }

@@ -190,7 +190,7 @@ func (s *Settings) apply() error {
 	needed := 4
 	if s.Network.Bridged {
 		needed++
-		if err := network.ServeSockets(BridgeFD, s.Network.ProxyPort); err != nil {
+		if err := network.ServeSockets(BridgeFD); err != nil {
 			return err
 		}
 	}

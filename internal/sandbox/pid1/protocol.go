@@ -14,7 +14,7 @@ import (
 const (
 	// ControlFD carries Orders and Notices.
 	ControlFD = 3 + iota
-	// BridgeFD leads to the network.Bridge, if there is one.
+	// BridgeFD leads to the gateway, if there is one.
 	BridgeFD
 	// ExecutableFD is this executable.
 	ExecutableFD

@@ -1,4 +1,4 @@
-package gateway
+package policy
 
 import (
 	"net/netip"
@@ -6,7 +6,7 @@ import (
 	"testing"
 )
 
-func rules(t testing.TB, texts ...string) []Rule {
+func rules(t testing.TB, texts ...string) Rules {
 	t.Helper()
 	var parsed []Rule
 	for _, text := range texts {
@@ -41,14 +41,14 @@ func TestRulesAllow(t *testing.T) {
 		{"[::1]", "[::1]:80", true},
 		{"[::1]:80", "[::1]:81", false},
 	} {
-		target, err := parseTarget(c.target)
+		target, err := ParseTarget(c.target)
 		if err != nil {
 			t.Fatal(err)
 		}
-		if got := allowed(rules(t, c.rule), target); got != c.want {
+		if got := rules(t, c.rule).Allows(target); got != c.want {
 			t.Errorf("%s allows %s: %v, want %v", c.rule, c.target, got, c.want)
 		}
-		if (Rule{}).allows(target) {
+		if (Rule{}).Allows(target) {
 			t.Errorf("the zero rule allows %s", c.target)
 		}
 	}
@@ -87,16 +87,16 @@ func TestOnlyPublicOrNamedAddressesAreReachable(t *testing.T) {
 		255.255.255.255 :: ::1 fe80::1 fec0::1 fd00:ec2::254 ff02::1 ::ffff:10.0.0.1 ::127.0.0.1
 		64:ff9b::a9fe:a9fe 64:ff9b:1::1 2002:7f00:1:: 2001::1`) {
 		addr := netip.MustParseAddr(text)
-		if reachable(byName, addr, 80) {
+		if byName.Reaches(addr, 80) {
 			t.Errorf("%s is reachable through a name", addr)
 		}
 		literal := rules(t, netip.AddrPortFrom(addr, 80).String())
-		if !reachable(literal, addr, 80) || reachable(literal, addr, 81) {
+		if !literal.Reaches(addr, 80) || literal.Reaches(addr, 81) {
 			t.Errorf("the rule %s does not open exactly that port", literal[0])
 		}
 	}
 	for text := range strings.FieldsSeq("1.1.1.1 172.32.0.1 100.128.0.1 ::ffff:8.8.8.8 2606:4700::1 2001:4860::1 64:ff9b::808:808") {
-		if !reachable(nil, netip.MustParseAddr(text), 80) {
+		if !Rules(nil).Reaches(netip.MustParseAddr(text), 80) {
 			t.Errorf("%s is not reachable", text)
 		}
 	}
@@ -104,7 +104,7 @@ func TestOnlyPublicOrNamedAddressesAreReachable(t *testing.T) {
 
 func TestAMixedAnswerKeepsOnlyItsPublicAddresses(t *testing.T) {
 	near, far := netip.MustParseAddr("10.0.0.1"), netip.MustParseAddr("1.1.1.1")
-	got, err := checkAddresses(nil, target{host: "example.com", port: 80}, []netip.Addr{near, far})
+	got, err := Rules(nil).CheckAddresses(Target{Host: "example.com", Port: 80}, []netip.Addr{near, far})
 	if err != nil || len(got) != 1 || got[0] != far {
 		t.Errorf("got %v, %v", got, err)
 	}

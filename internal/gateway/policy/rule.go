@@ -1,4 +1,6 @@
-package gateway
+// Package policy says where a sandbox may connect. It reads the rules that users write,
+// and judges names and addresses by them. It makes no connection and no lookup.
+package policy
 
 import (
 	"errors"
@@ -12,7 +14,7 @@ import (
 // Rule allows one host, or every name below one domain. The zero Rule allows
 // nothing.
 type Rule struct {
-	target          // A port of 0 is any port.
+	Target          // A port of 0 is any port.
 	subdomains bool // The rule is for names below host, and not for host itself.
 }
 
@@ -21,13 +23,13 @@ type Rule struct {
 // allowed.
 func ParseRule(s string) (Rule, error) {
 	rest, subdomains := strings.CutPrefix(s, "*.")
-	t, err := parseTarget(rest)
+	t, err := ParseTarget(rest)
 	switch {
 	case strings.Contains(s, "/"):
 		err = errors.New("give a host name or one address, without a scheme, path or mask")
 	case strings.Contains(rest, "*"):
 		err = errors.New(`a wildcard goes only in front of a domain, as in "*.example.com"`)
-	case err == nil && subdomains && t.addr.IsValid():
+	case err == nil && subdomains && t.Addr.IsValid():
 		err = errors.New("an address takes no wildcard")
 	}
 	if err != nil {
@@ -39,50 +41,64 @@ func ParseRule(s string) (Rule, error) {
 // String returns the rule in the form that ParseRule reads.
 func (r Rule) String() string {
 	if r.subdomains {
-		return "*." + r.target.String()
+		return "*." + r.Target.String()
 	}
-	return r.target.String()
+	return r.Target.String()
 }
 
-func (r Rule) allows(t target) bool {
-	return r.allowsHost(t) && (r.port == 0 || r.port == t.port)
+// Allows reports whether the rule lets the sandbox ask for t.
+func (r Rule) Allows(t Target) bool {
+	return r.allowsHost(t) && (r.Port == 0 || r.Port == t.Port)
 }
 
-func (r Rule) allowsHost(t target) bool {
+func (r Rule) allowsHost(t Target) bool {
 	if r.subdomains {
-		return !t.addr.IsValid() && strings.HasSuffix(t.host, "."+r.host)
+		return !t.Addr.IsValid() && strings.HasSuffix(t.Host, "."+r.Host)
 	}
-	return r.host == t.host
+	return r.Host == t.Host
 }
 
-// target is a destination in canonical form, so that equal hosts are equal
+// covers reports whether r allows all that other does.
+func (r Rule) covers(other Rule) bool {
+	if r.Port != 0 && r.Port != other.Port {
+		return false
+	}
+	if other.subdomains {
+		return r.subdomains && (r.Host == other.Host || r.allowsHost(other.Target))
+	}
+	return r.allowsHost(other.Target)
+}
+
+// Target is a destination in canonical form, so that equal hosts are equal
 // strings.
-type target struct {
-	host string
-	addr netip.Addr // Valid if host is an address.
-	port uint16
+type Target struct {
+	Host string
+	Addr netip.Addr // Valid if Host is an address.
+	Port uint16
 }
 
-func addressTarget(addr netip.Addr, port uint16) target {
+// AddressTarget returns the target that is that address.
+func AddressTarget(addr netip.Addr, port uint16) Target {
 	addr = addr.Unmap()
-	return target{host: addr.String(), addr: addr, port: port}
+	return Target{Host: addr.String(), Addr: addr, Port: port}
 }
 
-func (t target) String() string {
+func (t Target) String() string {
 	switch {
-	case t.port != 0:
-		return net.JoinHostPort(t.host, strconv.Itoa(int(t.port)))
-	case t.addr.Is6():
-		return "[" + t.host + "]"
+	case t.Port != 0:
+		return net.JoinHostPort(t.Host, strconv.Itoa(int(t.Port)))
+	case t.Addr.Is6():
+		return "[" + t.Host + "]"
 	}
-	return t.host
+	return t.Host
 }
 
-func parseTarget(s string) (target, error) {
+// ParseTarget reads a name or an address, with an optional port.
+func ParseTarget(s string) (Target, error) {
 	host, port := s, uint16(0)
 	if h, p, err := net.SplitHostPort(s); err == nil {
 		if port, err = parsePort(p); err != nil {
-			return target{}, err
+			return Target{}, err
 		}
 		host = h
 	} else if strings.HasPrefix(s, "[") && strings.HasSuffix(s, "]") {
@@ -90,15 +106,15 @@ func parseTarget(s string) (target, error) {
 	}
 	if addr, err := netip.ParseAddr(host); err == nil {
 		if addr.Zone() != "" {
-			return target{}, errors.New("an address takes no zone")
+			return Target{}, errors.New("an address takes no zone")
 		}
-		return addressTarget(addr, port), nil
+		return AddressTarget(addr, port), nil
 	}
 	host = strings.TrimSuffix(host, ".")
 	if err := checkName(host); err != nil {
-		return target{}, err
+		return Target{}, err
 	}
-	return target{host: strings.ToLower(host), port: port}, nil
+	return Target{Host: strings.ToLower(host), Port: port}, nil
 }
 
 func parsePort(s string) (uint16, error) {

@@ -1,19 +1,9 @@
-package gateway
+package policy
 
 import (
 	"net/netip"
 	"slices"
 )
-
-// reachable says whether an allowed name may lead to addr: a public address
-// may, and any other only if a rule names it.
-func reachable(rules []Rule, addr netip.Addr, port uint16) bool {
-	return public(addr) || allowed(rules, addressTarget(addr, port))
-}
-
-func allowed(rules []Rule, t target) bool {
-	return slices.ContainsFunc(rules, func(r Rule) bool { return r.allows(t) })
-}
 
 // public says whether addr is on the internet, and not on this host or a
 // network near it.
