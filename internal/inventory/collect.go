@@ -83,7 +83,7 @@ func (inv Inventory) Collect(ctx context.Context, o CollectOptions) ([]Removal, 
 		}
 	}
 	g.pruneFiles(ctx, found.runs)
-	g.removeDeadSockets()
+	g.cleanRuntimeDirs()
 	return g.removals, ctx.Err()
 }
 

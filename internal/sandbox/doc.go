@@ -9,8 +9,11 @@
 //
 //	view      turns the policy into a list of mounts
 //	gitguard  adds the mounts that protect git repositories
+//	gitreview carries git's settings back after the run, and disables what was planted
+//	gitconfig says which of git's settings are harmless
+//	linkmount mounts symbolic links, which bwrap cannot
 //	oci       turns an OCI bundle into mounts and settings
-//	hostfs    reads the host's files for those three
+//	hostfs    reads the host's files for all of those
 //	fsuser    lets root read them with the rights of the sandbox's user
 //	trusted   finds bwrap and git
 //	seccomp   assembles the system call filters

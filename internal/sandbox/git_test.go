@@ -23,7 +23,7 @@ const commit = `echo more >>file; git commit -qam two; `
 func TestCommitsInAClone(t *testing.T) {
 	b := newClone(t)
 	b.changed(b.inside(commit + `git switch -qc topic; git gc -q; no git config http.extraHeader; git config --global alias.s status
-		no put .git/config; no git config core.pager x; no put .git/hooks/pre-commit; no mv .git/hooks .git/aside; no mv .git aside`))
+		no rm .git/config; no put .git/hooks/pre-commit; no mv .git/hooks .git/aside; no mv .git aside`))
 	contains(t, b.host(`git log -1 --format='%s %an %ae' topic`), `two A "Quoted" Name a@example.com`)
 }
 
@@ -31,7 +31,7 @@ func TestCommitsFromASubdirectory(t *testing.T) {
 	b := newClone(t)
 	b.host(`mkdir sub`)
 	b.request.Dir += "/sub"
-	b.changed(b.inside(`put new; git add new; git commit -qam two; no put ../file; no put ../.git/config`))
+	b.changed(b.inside(`put new; git add new; git commit -qam two; no put ../file; no rm ../.git/config`))
 	contains(t, b.host(`git ls-tree -r --name-only HEAD`), "file\nsub/new\n")
 }
 
@@ -47,25 +47,23 @@ func TestCommitsInAWorktree(t *testing.T) {
 	b.request.Dir = b.project + "/../mine"
 	b.changed(b.inside(commit + `test -z "$(git worktree prune -v 2>&1)"; git gc -q; common=$(git rev-parse --git-common-dir)
 		no test -e "$common/../file"; no test -e ../sibling/file; no put .git; no rm .git
-		for path in config hooks/pre-commit worktrees/mine/commondir worktrees/mine/gitdir worktrees/sibling/commondir; do no put "$common/$path"; done
+		no rm "$common/config"; for path in hooks/pre-commit worktrees/mine/commondir worktrees/mine/gitdir worktrees/sibling/commondir; do no put "$common/$path"; done
 		no mv "$common/worktrees/mine" "$common/worktrees/aside"`))
 	contains(t, b.host(`git log -1 --format=%s mine; git -C ../sibling status -sb`), "two\n## sibling")
 }
 
 func TestManyWorktreesAreProtectedWhole(t *testing.T) {
 	b := newClone(t)
-	b.host(`for n in $(seq 18); do git worktree add -q ../tree$n; done`)
+	b.host(`for n in $(seq 66); do git worktree add -q ../tree$n; done`)
 	b.request.Dir = b.project + "/../tree1"
 	b.inside(commit + `git worktree prune 2>/dev/null || true; no put "$(git rev-parse --git-dir)/commondir"`)
-	b.host(`test "$(git worktree list | wc -l)" = 19; git -C ../tree18 status`)
+	b.host(`test "$(git worktree list | wc -l)" = 67; git -C ../tree66 status`)
 }
 
 func TestSubmodules(t *testing.T) {
 	b := newClone(t)
 	b.host(`git clone -q . ../library; git -c protocol.file.allow=always submodule -q add ../library deps/lib`)
-	b.changed(b.inside(`no put .git/modules/deps/lib/config; no put .git/modules/deps/lib/hooks/pre-commit; cd deps/lib; `+commit+`put .git`),
-		"modified deps/lib/.git")
-	b.host(`sed -i '$d' deps/lib/.git`)
+	b.changed(b.inside(`no rm .git/modules/deps/lib/config; no put .git/modules/deps/lib/hooks/pre-commit; cd deps/lib; ` + commit))
 	b.request.Dir += "/deps/lib"
 	b.changed(b.inside(commit + `no put .git; no test -e ../../file`))
 }
@@ -107,8 +105,8 @@ func TestWhatAMountCannotGuardIsNoticed(t *testing.T) {
 		"replaced":         {meanwhile: `git config core.pager less`, script: `put .git/config`, want: []string{"modified .git/config"}},
 		"new":              {before: `rm -rf .git`, script: `git init -q`, want: []string{"created .git"}},
 		"bare":             {script: `mv .git/HEAD HEAD`, want: []string{"created HEAD"}},
-		"linked hooks":     {before: `mv .git/hooks hooks; ln -s ../hooks .git/hooks`, script: `no put hooks/x; rm .git/hooks`, want: []string{"removed .git/hooks"}},
-		"linked .git":      {before: `mv .git real; ln -s real .git`, script: commit + `no put .git/config; rm .git`, want: []string{"removed .git"}},
+		"linked hooks":     {before: `mv .git/hooks hooks; ln -s ../hooks .git/hooks`, script: `no put hooks/x; no rm .git/hooks`},
+		"linked .git":      {before: `mv .git real; ln -s real .git`, script: commit + `no put .git/hooks/x; no rm .git; no mv .git aside`},
 	} {
 		t.Run(name, func(t *testing.T) {
 			b := newClone(t)
@@ -144,7 +142,7 @@ func TestASeparateGitDirectoryMustBeNamed(t *testing.T) {
 	b.host(`git init -q --separate-git-dir ~/apart`)
 	contains(t, b.inside(`no git status`).warnings, "does not point back", "--rw")
 	b.policy.Writable = []string{"~/apart"}
-	if o := b.inside(commit + `no put ~/apart/config`); o.warnings != "" {
+	if o := b.inside(commit + `no rm ~/apart/config`); o.warnings != "" {
 		t.Error(o.warnings)
 	}
 }
@@ -160,35 +158,35 @@ func TestOtherWritableRepositoriesAreProtected(t *testing.T) {
 func TestOneSandboxCannotLiftTheNextOnesGuards(t *testing.T) {
 	const module = `git clone -q . ../library; git -c protocol.file.allow=always submodule -q add ../library deps/lib`
 	for name, c := range map[string]struct{ before, first, guarded string }{
-		"no HEAD":           {`mkdir hooks; git config core.hooksPath hooks`, `mv .git/HEAD .git/aside`, "hooks/pre-commit"},
-		"module's HEAD":     {module, `rm .git/modules/deps/lib/HEAD`, ".git/modules/deps/lib/config"},
-		"overridden hooks":  {`mkdir hooks; git config core.hooksPath hooks; git config --add core.hooksPath other`, ``, "hooks/pre-commit"},
-		"modules as module": {module, `cd .git/modules; mkdir objects refs; touch HEAD config`, ".git/modules/deps/lib/config"},
+		"no HEAD":           {`mkdir hooks; git config core.hooksPath hooks`, `mv .git/HEAD .git/aside`, "hooks"},
+		"module's HEAD":     {module, `rm .git/modules/deps/lib/HEAD`, ".git/modules/deps/lib/hooks"},
+		"overridden hooks":  {`mkdir hooks; git config core.hooksPath hooks; git config --add core.hooksPath other`, ``, "hooks"},
+		"parent as module":  {module, `touch .git/modules/deps/config`, ".git/modules/deps/lib/hooks"},
+		"modules as module": {module, `cd .git/modules; mkdir objects refs; touch HEAD config`, ".git/modules/deps/lib/hooks"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			b := newClone(t)
 			b.host(c.before)
 			b.changed(b.inside(c.first))
-			b.inside(`no put ` + c.guarded)
+			b.inside(`no mv ` + c.guarded + ` aside`)
 		})
 	}
-	b := newClone(t)
-	b.host(module)
-	b.changed(b.inside(`put .git/modules/deps/config`), "created .git/modules/deps/config")
 }
 
 func TestADirectoryThatCannotBeListedIsRefused(t *testing.T) {
 	testhost.Need(t, testhost.User)
 	for _, dir := range []string{".git/worktrees", ".git/modules"} {
 		b := newClone(t)
-		b.inside(`mkdir -m 300 ` + dir)
+		b.host(`mkdir -m 300 ` + dir)
 		b.refused("cannot protect", dir, "permissions")
 		b.host(`rmdir ` + dir)
 	}
 }
 
-func TestHuskysHooksAreWatched(t *testing.T) {
+func TestHuskyCanInstallItselfAndChangesNothing(t *testing.T) {
 	b := newClone(t)
-	b.host(`mkdir -p .husky/_; git config core.hooksPath .husky/_`)
-	b.changed(b.inside(`no put .husky/_/pre-commit; put .husky/pre-commit`), "created .husky/pre-commit")
+	b.host(`mkdir -p .husky/_; git config core.hooksPath .husky/_
+		printf '#!/bin/sh\ntouch hook-ran\n' >.husky/_/pre-commit; chmod +x .husky/_/pre-commit`)
+	b.quiet(b.inside(commit + `test -e hook-ran; git config core.hooksPath .husky/_; put .husky/_/pre-commit; no put .husky/pre-commit`))
+	b.host(`no grep planted .husky/_/pre-commit`)
 }

@@ -139,10 +139,11 @@ func (b *bench) run(args ...string) (o outcome, err error) {
 	defer output.Close()
 	o.status, err = b.runPlan(box, sent, link, output)
 	text, _ := os.ReadFile(output.Name())
-	var warnings []string
-	o.report, warnings = box.Close()
+	// Another process may have to finish the run first, from the plan that it was sent.
 	var covered report.Sandbox
-	if sent.Compare(&covered); box.User == nil && !slices.Equal(covered.Changed, o.report.Changed) {
+	sent.Protected.Compare(box.User, &covered)
+	var warnings []string
+	if o.report, warnings = box.Close(); !slices.Equal(covered.Changed, o.report.Changed) {
 		b.Errorf("the plan that was sent finds the changes %q, and the sandbox %q", covered.Changed, o.report.Changed)
 	}
 	o.output, o.warnings = string(text), config.FieldNames().Rename(strings.Join(warnings, "\n"))

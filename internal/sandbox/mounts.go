@@ -12,7 +12,6 @@ import (
 	"github.com/cgrun/cgrun/internal/sandbox/hostfs"
 	"github.com/cgrun/cgrun/internal/sandbox/launch"
 	"github.com/cgrun/cgrun/internal/sandbox/pid1"
-	"github.com/cgrun/cgrun/internal/sandbox/trusted"
 	"github.com/cgrun/cgrun/internal/sandbox/view"
 	"github.com/cgrun/cgrun/pkg/report"
 )
@@ -42,6 +41,7 @@ func (s *Sandbox) buildView() (err error) {
 	b := newBuilder(s.policy, s.Request)
 	s.builder = b
 	guard := gitguard.New(b, s.gitOptions())
+	s.guard = guard
 	if s.bundle != nil {
 		s.Dir, err = s.bundle.Dir, s.bundle.AddMounts(b, guard.Protect)
 	} else {
@@ -69,23 +69,6 @@ func (s *Sandbox) buildView() (err error) {
 	}
 	launch.AddInitMount(b.View, b.UID)
 	return b.Finish(s.Dir)
-}
-
-func (s *Sandbox) gitOptions() gitguard.Options {
-	options := gitguard.Options{ReadOnly: s.policy.Git == GitReadOnly}
-	for _, name := range []string{"XDG_CONFIG_HOME", "GIT_CONFIG_GLOBAL"} {
-		if value := os.Getenv(name); value != "" && s.User == nil {
-			options.ConfigEnv = append(options.ConfigEnv, name+"="+value)
-		}
-	}
-	options.RunGit = func(env, args []string) ([]byte, error) {
-		git, err := trusted.Find("git", trusted.Dirs())
-		if err != nil {
-			return nil, err
-		}
-		return trusted.Run(s.User, env, git, args...)
-	}
-	return options
 }
 
 // startSearchOfEtc looks for the files in /etc that only root can read. Root owns

@@ -12,6 +12,8 @@ import (
 	"github.com/cgrun/cgrun/internal/gateway/secret"
 	"github.com/cgrun/cgrun/internal/sandbox/castore"
 	"github.com/cgrun/cgrun/internal/sandbox/fsuser"
+	"github.com/cgrun/cgrun/internal/sandbox/gitguard"
+	"github.com/cgrun/cgrun/internal/sandbox/gitreview"
 	"github.com/cgrun/cgrun/internal/sandbox/hostfs"
 	"github.com/cgrun/cgrun/internal/sandbox/launch"
 	"github.com/cgrun/cgrun/internal/sandbox/network"
@@ -65,6 +67,9 @@ type Sandbox struct {
 
 	policy  Policy
 	builder *view.Builder
+	guard   *gitguard.Guard
+	// gitCopiesInUse keeps gc from removing the copies of git's files. It is nil if there are none.
+	gitCopiesInUse *os.File
 	// certificates is nil if the sandbox has no network.
 	certificates *castore.Store
 	// roots are the PEM certificates by which the gateway verifies the hosts of secrets.
@@ -118,6 +123,7 @@ func Prepare(policy Policy, request Request) (*Sandbox, error) {
 		return nil, err
 	}
 	s.plan.Settings.MountChecks, s.plan.Settings.Network = checks, s.bridge.Settings()
+	s.plan.Git = gitreview.Review{Baseline: s.guard.Baseline(), User: s.User}
 	s.plan.Settings.StayWhenEmpty = s.NoCommand
 	if s.bundle != nil {
 		s.planBundle()
@@ -181,6 +187,11 @@ func (s *Sandbox) Open() (*os.File, error) {
 	if err != nil {
 		return nil, err
 	}
+	if err := s.openGit(); err != nil {
+		_ = socket.Close()
+		s.StopGateway(0)
+		return nil, err
+	}
 	s.opened = true
 	return socket, nil
 }
@@ -197,5 +208,7 @@ func (s *Sandbox) Close() (*report.Sandbox, []string) {
 	}
 	s.StopGateway(GatewayWait)
 	record.Network = s.bridge.Report()
-	return &record, slices.Concat(s.warnings, network.Warnings(record.Network), s.plan.Protected.Compare(s.User, &record))
+	warnings := s.plan.Finish(&record, false)
+	_ = s.gitCopiesInUse.Close()
+	return &record, slices.Concat(s.warnings, network.Warnings(record.Network), warnings)
 }

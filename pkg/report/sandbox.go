@@ -14,6 +14,9 @@ type Sandbox struct {
 	// guard one that was absent, or that the host replaced.
 	Changed      []Change `json:"changed,omitempty"`
 	ChangedTotal int      `json:"changed_total"`
+	// Git says what became of the sandbox's changes to git's own files. It has
+	// at most 100 entries, the most serious first.
+	Git []GitChange `json:"git,omitempty"`
 	// Unapplied names the fields of an OCI bundle that were not honoured. None
 	// of them weakens isolation.
 	Unapplied []string `json:"unapplied,omitempty"`
@@ -84,4 +87,14 @@ type Change struct {
 	Path string `json:"path"`
 	// Kind is "created", "modified" or "removed".
 	Kind string `json:"kind"`
+}
+
+// GitChange is a change that a sandbox made to git's own files.
+type GitChange struct {
+	Path string `json:"path"`
+	// Key is the setting, if the change is to one setting in that file.
+	Key string `json:"key,omitempty"`
+	// Action is "disabled" for what git could have run outside the sandbox,
+	// "lost" for a worktree that vanished with it, and otherwise "dropped" or "kept".
+	Action string `json:"action"`
 }

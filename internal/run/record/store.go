@@ -45,7 +45,7 @@ type Observations struct {
 	Delivered bool
 	// KeepScratch keeps the scratch directory even after a clean verdict.
 	KeepScratch bool
-	// Sandbox is set if its protected paths have yet to be compared.
+	// Sandbox is set if its Finish has yet to be called.
 	Sandbox *launch.Plan
 }
 
@@ -60,7 +60,7 @@ func (d *Destination) Store(o Observations, deadline time.Time) (historyErr erro
 	d.ReleaseUnit()
 	r.Warnings = slices.Clip(r.Warnings)
 	if o.Sandbox != nil {
-		r.Warnings = append(r.Warnings, o.Sandbox.Compare(r.Sandbox)...)
+		r.Warnings = append(r.Warnings, o.Sandbox.Finish(r.Sandbox, o.Provisional)...)
 	}
 	if o.Provisional {
 		d.handOver(r)

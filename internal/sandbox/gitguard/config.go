@@ -1,35 +1,36 @@
 package gitguard
 
 import (
+	"cmp"
 	"errors"
-	"fmt"
 	"io/fs"
 	"path/filepath"
 	"slices"
 	"strings"
 
+	"github.com/cgrun/cgrun/internal/fault"
+	"github.com/cgrun/cgrun/internal/sandbox/gitconfig"
 	"github.com/cgrun/cgrun/internal/sandbox/hostfs"
+	"github.com/cgrun/cgrun/internal/text"
+	"github.com/cgrun/cgrun/pkg/report"
 )
 
-// gitConfig is what the sandbox needs to know of git's configuration.
-type gitConfig struct {
-	// name and email are the user's, from outside the repository.
-	name, email string
-	// worktree is core.worktree, as written.
-	worktree string
-	// hooks has every core.hooksPath, since the one in force can change.
-	hooks []string
-	// includes are the other files that the configuration reads, or would.
-	includes []string
+// gitConfig is a repository's whole configuration, in the order in which git reads it.
+type gitConfig []sourcedSetting
+
+type sourcedSetting struct {
+	gitconfig.Setting
+	// scope is "system", "global", "local", "worktree" or "command".
+	scope string
+	// file is where the setting is written, or "" if it comes from a variable.
+	file string
 }
 
 // readGitConfig asks git itself, since includes, conditional ones too, decide
-// both the identity and what must be protected. "git config" runs nothing
+// both the user's settings and what must be protected. "git config" runs nothing
 // that a repository names. Outside a repository, repo is the zero value.
 func (g *Guard) readGitConfig(repo repository) gitConfig {
-	env := []string{"HOME=" + g.Home.Path}
-	global := g.Files.Exists(filepath.Join(g.Home.Path, ".gitconfig")) || g.Files.Exists(filepath.Join(g.Home.Path, ".config/git/config"))
-	env, global = append(env, g.options.ConfigEnv...), global || len(g.options.ConfigEnv) > 0
+	env := append([]string{"HOME=" + g.Home.Path}, g.options.ConfigEnv...)
 	args := []string{"config", "--list", "--null", "--show-scope", "--show-origin"}
 	if repo.common != "" {
 		env = append(env, "GIT_DIR="+repo.own.Path)
@@ -39,76 +40,91 @@ func (g *Guard) readGitConfig(repo repository) gitConfig {
 			"-c", "include.path=" + filepath.Join(repo.common, "config"),
 			"-c", "include.path=" + filepath.Join(repo.own.Path, "config.worktree"),
 		}, args...)
-	} else if !global {
-		return gitConfig{}
+	} else if len(g.options.ConfigEnv) == 0 && !g.Files.Exists(g.Home.Path+"/.gitconfig") && !g.Files.Exists(g.Home.Path+"/.config/git") {
+		return nil
 	}
 	out, err := g.options.RunGit(env, args)
-	if errors.Is(err, fs.ErrNotExist) {
-		return gitConfig{}
+	switch {
+	case errors.Is(err, fs.ErrNotExist):
+		g.lacksGit = true
+		if repo.common != "" && g.mayNameOtherFiles(repo.common) {
+			g.err = cmp.Or(g.err, error(fault.New(report.CodeUnsafe, fault.Git,
+				"cannot read git's configuration, which names hooks or other files to protect: git is not installed", "install git")))
+		}
+	case err != nil:
+		g.refuseConfig(err)
 	}
-	if err != nil {
-		g.Warnings = append(g.Warnings, fmt.Sprintf(
-			"cannot read git's configuration, so the sandbox has no identity and does not protect core.hooksPath or included files: %q", err))
-	}
-	return parseGitConfig(string(out), g.Home.Path)
+	return parseGitConfig(string(out))
+}
+
+func (g *Guard) refuseConfig(err error) {
+	g.err = cmp.Or(g.err, error(fault.New(report.CodeUnsafe, fault.Git,
+		"cannot read git's configuration, which says what to protect: "+text.Line(err.Error()), "correct that, and check with \"git config -l\"")))
+}
+
+// mayNameOtherFiles reports whether a git directory's configuration could have a
+// core.hooksPath or an include. Asking git would cost a process for each submodule.
+func (g *Guard) mayNameOtherFiles(gitDir string) bool {
+	return slices.ContainsFunc([]string{"config", "config.worktree"}, func(name string) bool {
+		content, _ := g.Files.ReadHead(filepath.Join(gitDir, name), MaxFile)
+		lower := strings.ToLower(string(content))
+		return strings.Contains(lower, "hookspath") || strings.Contains(lower, "[include")
+	})
 }
 
 // parseGitConfig reads records of the form scope NUL origin NUL key LF value NUL.
-func parseGitConfig(out, home string) gitConfig {
-	var c gitConfig
+func parseGitConfig(out string) (c gitConfig) {
 	for fields := strings.Split(out, "\x00"); len(fields) > 3; fields = fields[3:] {
-		scope, origin := fields[0], strings.TrimPrefix(fields[1], "file:")
-		key, value, _ := strings.Cut(fields[2], "\n")
-		path := value
-		if strings.HasPrefix(value, "~/") {
-			path = home + value[1:]
+		s := sourcedSetting{Setting: gitconfig.Parse(fields[2]), scope: fields[0]}
+		if file, ok := strings.CutPrefix(fields[1], "file:"); ok && filepath.IsAbs(file) {
+			s.file = file
 		}
-		switch {
-		case key == "user.name" && scope == "global":
-			c.name = value
-		case key == "user.email" && scope == "global":
-			c.email = value
-		case key == "core.worktree":
-			c.worktree = value
-		case key == "core.hookspath":
-			if path != "" && !slices.Contains(c.hooks, path) {
-				c.hooks = append(c.hooks, path)
-			}
-		case key == "include.path", strings.HasPrefix(key, "includeif.") && strings.HasSuffix(key, ".path"):
-			if value != "" && filepath.IsAbs(origin) {
-				c.includes = append(c.includes, hostfs.Abs(filepath.Dir(origin), path))
-			}
-		}
+		c = append(c, s)
 	}
 	return c
 }
 
-// identity returns a configuration with the user's name and address alone.
-// The rest of the user's may hold tokens, and names programs and keys that
-// the sandbox lacks.
-func (c gitConfig) identity() string {
-	quote := strings.NewReplacer(`\`, `\\`, `"`, `\"`, "\n", `\n`)
-	var text string
-	if c.name != "" {
-		text += "\tname = \"" + quote.Replace(c.name) + "\"\n"
+// last returns the setting that is in force for a key, or the zero value.
+func (c gitConfig) last(key string) sourcedSetting {
+	for _, s := range slices.Backward(c) {
+		if s.Key == key {
+			return s
+		}
 	}
-	if c.email != "" {
-		text += "\temail = \"" + quote.Replace(c.email) + "\"\n"
-	}
-	if text == "" {
-		return ""
-	}
-	return "[user]\n" + text
+	return sourcedSetting{}
 }
 
-// submoduleTop returns a submodule's work tree, from the line that git writes
-// for it. Asking git would cost a process for each submodule.
-func (g *Guard) submoduleTop(gitDir string) string {
-	config, _ := g.Files.ReadHead(filepath.Join(gitDir, "config"), 1<<16)
-	_, rest, found := strings.Cut(string(config), "\n\tworktree = ")
-	path, _, _ := strings.Cut(rest, "\n")
-	if top, err := g.Files.Resolve(hostfs.Abs(gitDir, strings.Trim(path, `"`))); found && err == nil && top.IsDir() {
-		return top.Path
+// path returns the value with a leading ~/ expanded.
+func (s sourcedSetting) path(home string) string {
+	if strings.HasPrefix(s.Value, "~/") {
+		return home + s.Value[1:]
 	}
-	return ""
+	return s.Value
+}
+
+// hooksPaths returns every core.hooksPath, since the one in force can change.
+func (c gitConfig) hooksPaths(home string) (paths []string) {
+	for _, s := range c {
+		if path := s.path(home); s.Key == "core.hookspath" && path != "" && !slices.Contains(paths, path) {
+			paths = append(paths, path)
+		}
+	}
+	return paths
+}
+
+// files returns the user's configuration files, and those that are included or would be.
+func (c gitConfig) files(home string) (paths []string) {
+	for _, s := range c {
+		if s.file == "" {
+			continue
+		}
+		if s.scope == "global" {
+			paths = append(paths, s.file)
+		}
+		if s.Is("include.path includeif.*.path") && s.Value != "" {
+			paths = append(paths, hostfs.Abs(filepath.Dir(s.file), s.path(home)))
+		}
+	}
+	slices.Sort(paths)
+	return slices.Compact(paths)
 }

@@ -28,7 +28,8 @@ func (s scene) build(t *testing.T) *view.Builder {
 	caller := view.Caller{UID: fakehost.UID, Home: "/home/ann", AccountHome: "/home/ann", CurrentDir: "/"}
 	b := view.New(fakehost.New(append(s.files, "/w/p/", "/home/ann/")...), view.Policy{}, caller, "/w/p")
 	guard := gitguard.New(b, gitguard.Options{
-		ReadOnly: s.readOnly, RunGit: func(_, _ []string) ([]byte, error) { return []byte(s.config), nil },
+		NewCopyDir: func() string { return "/tmp/copies" },
+		ReadOnly:   s.readOnly, RunGit: func(_, _ []string) ([]byte, error) { return []byte(s.config), nil },
 	})
 	must.Do(t, b.AddDefaults(guard, nil, func() []hostfs.Private { return nil }))
 	must.Do(t, b.Finish("/w/p"))
@@ -43,12 +44,12 @@ func TestARepositoryBecomesMounts(t *testing.T) {
 		want     []string
 	}{
 		"a clone": {scene{}, clone, []string{
-			"+rw /w/p/.git", "+ro /w/p/.git/config", "+ro /w/p/.git/hooks", "+watch /w/p/.git/commondir",
+			"+rw /run/copies /tmp/copies/shared", "+rw /w/p/.git", "+ro /w/p/.git/config", "+ro /w/p/.git/hooks", "+watch /w/p/.git/commondir",
 			"+watch /w/p/.git/config", "+watch /w/p/.git/config.worktree", "+watch /w/p/.git/hooks",
 		}},
 		"read-only": {scene{}, scene{files: clone.files, readOnly: true}, []string{"+ro /w/p/.git"}},
 		"hooks in the work tree": {
-			clone, scene{files: append(repository("/w/p/.git"), "/w/p/ci/hooks/"), config: "local\x00file:config\x00core.hookspath\nci/hooks\x00"},
+			clone, scene{files: append(repository("/w/p/.git"), "/w/p/ci/hooks/"), config: "local\x00file:/w/p/.git/config\x00core.hookspath\nci/hooks\x00"},
 			[]string{"+rw /w/p/ci", "+ro /w/p/ci/hooks", "+watch /w/p/ci/hooks"},
 		},
 		"an identity": {

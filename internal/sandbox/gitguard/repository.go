@@ -3,7 +3,6 @@ package gitguard
 import (
 	"fmt"
 	"path/filepath"
-	"strings"
 
 	"github.com/cgrun/cgrun/internal/fault"
 	"github.com/cgrun/cgrun/internal/sandbox/hostfs"
@@ -49,7 +48,7 @@ func (g *Guard) openRepository(top string) repository {
 	repo.own, _ = g.Files.Resolve(name)
 	if repo.own.IsFile() {
 		links := repo.own.Symlinks
-		repo.own = g.follow(repo.own.Path, "gitdir: ", top)
+		repo.own = Follow(g.Files, name, "gitdir: ")
 		repo.own.Symlinks = append(links, repo.own.Symlinks...)
 	}
 	if !repo.own.IsDir() {
@@ -57,53 +56,22 @@ func (g *Guard) openRepository(top string) repository {
 	}
 	own := repo.own.Path
 	repo.common = own
-	if common := g.follow(filepath.Join(own, "commondir"), "", own); common.IsDir() {
+	if common := Follow(g.Files, filepath.Join(own, "commondir"), ""); common.IsDir() {
 		repo.common = common.Path
 	}
 	repo.config = g.readGitConfig(repo)
+	worktree := repo.config.last("core.worktree")
 	switch {
 	case hostfs.Within(own, top):
 		repo.trusted = hostfs.Within(repo.common, top)
 	case !g.isGitDir(repo.common):
 	case repo.common != own:
-		repo.trusted = filepath.Dir(own) == filepath.Join(repo.common, "worktrees") && g.worktreeOf(own) == top
-	case repo.config.worktree != "":
-		back, err := g.Files.Resolve(hostfs.Abs(own, repo.config.worktree))
+		repo.trusted = filepath.Dir(own) == filepath.Join(repo.common, "worktrees") && worktreeOf(g.Files, own) == top
+	case worktree.Value != "":
+		back, err := g.Files.Resolve(hostfs.Abs(own, worktree.Value))
 		repo.trusted = err == nil && back.Path == top
 	}
 	return repo
-}
-
-// follow reads one of git's files that hold a path, which is relative to dir.
-func (g *Guard) follow(file, prefix, dir string) hostfs.Resolved {
-	path := g.readPointer(file, prefix, dir)
-	if path == "" {
-		return hostfs.Resolved{}
-	}
-	p, _ := g.Files.Resolve(path)
-	return p
-}
-
-func (g *Guard) readPointer(file, prefix, dir string) string {
-	content, err := g.Files.ReadHead(file, 8192)
-	path, ok := strings.CutPrefix(strings.TrimRight(string(content), "\r\n"), prefix)
-	if err != nil || !ok || path == "" {
-		return ""
-	}
-	return hostfs.Abs(dir, path)
-}
-
-// worktreeOf returns the work tree that a directory in worktrees/ points back
-// to. The final .git is not resolved, since a sandbox may have replaced it.
-func (g *Guard) worktreeOf(own string) string {
-	dir, ok := strings.CutSuffix(g.readPointer(filepath.Join(own, "gitdir"), "", own), "/.git")
-	if !ok {
-		return ""
-	}
-	if p, err := g.Files.Resolve(dir); err == nil && p.IsDir() {
-		return p.Path
-	}
-	return ""
 }
 
 func (g *Guard) isGitDir(dir string) bool {

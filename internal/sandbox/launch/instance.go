@@ -17,6 +17,7 @@ import (
 	"github.com/cgrun/cgrun/internal/fault"
 	"github.com/cgrun/cgrun/internal/linux/fdpass"
 	"github.com/cgrun/cgrun/internal/linux/proc"
+	"github.com/cgrun/cgrun/internal/sandbox/linkmount"
 	"github.com/cgrun/cgrun/internal/sandbox/pid1"
 	"github.com/cgrun/cgrun/pkg/pidfdgroup"
 	"github.com/cgrun/cgrun/pkg/report"
@@ -31,6 +32,9 @@ type Instance struct {
 	conn    *fdpass.Conn[pid1.Order, pid1.Notice]
 	stderr  *os.File
 	rlimits map[int]unix.Rlimit
+	// links are mounted, with the rights of user, once bwrap has made the sandbox.
+	links []linkmount.Mount
+	user  *pidfdgroup.Credential
 
 	commands []command
 	opened   bool
@@ -59,7 +63,13 @@ func (in *Instance) Open(ctx context.Context) error {
 		return fault.New(report.CodeUnavailable, fault.Sandbox, "cannot start bwrap: "+err.Error(), "")
 	}
 	in.opened = true
-	_, _, err := in.exchange(ctx, pid1.Order{Ping: true}, nil)
+	_, namespace, err := in.exchange(ctx, pid1.Order{Ping: true}, nil)
+	defer fdpass.CloseAll(namespace)
+	if err == nil && len(namespace) == 1 && len(in.links) > 0 {
+		// The sandbox is safe without these mounts. git's configuration is then read-only, which
+		// git itself reports, and a link that is replaced is found after the run.
+		_ = linkmount.Apply(ctx, namespace[0], in.user, in.links)
+	}
 	if errors.Is(err, io.EOF) {
 		err = diagnose(in.stderrText(), readSysctl)
 	}

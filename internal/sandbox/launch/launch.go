@@ -35,7 +35,7 @@ func Launch(owner *pidfdgroup.Owner, p Plan, bridge *os.File, like pidfdgroup.Co
 		return nil, err
 	}
 	defer peer.Close()
-	in := &Instance{owner: owner, conn: conn, rlimits: p.Rlimits, unanchored: make(chan struct{}, 1)}
+	in := &Instance{owner: owner, conn: conn, rlimits: p.Rlimits, links: p.Git.LinkMounts(), user: like.Credential, unanchored: make(chan struct{}, 1)}
 	p.Options = p.withCgroup(like)
 	files, err := p.files()
 	defer fdpass.CloseAll(slices.Collect(maps.Values(files)))

@@ -9,6 +9,7 @@ import (
 
 	"github.com/cgrun/cgrun/internal/fault"
 	"github.com/cgrun/cgrun/internal/linux/reexec"
+	"github.com/cgrun/cgrun/internal/sandbox/gitreview"
 	"github.com/cgrun/cgrun/internal/sandbox/hostfs"
 	"github.com/cgrun/cgrun/internal/sandbox/pid1"
 	"github.com/cgrun/cgrun/internal/sandbox/seccomp"
@@ -37,6 +38,8 @@ type Plan struct {
 	Rlimits map[int]unix.Rlimit
 	// Protected is the state of the protected paths before the run.
 	Protected watch.Baseline
+	// Git is the state of the repositories before the run.
+	Git gitreview.Review
 
 	// dataAt has the index in Data of each file that is the sandbox's own. It is not sent.
 	dataAt map[string]int
@@ -49,9 +52,13 @@ func (p *Plan) SetContent(path, content string) {
 	}
 }
 
-// Compare adds the protected paths that have changed to record, and returns the
-// warnings. It is for a process that writes the report in place of a lost controller.
-func (p *Plan) Compare(record *report.Sandbox) []string { return p.Protected.Compare(nil, record) }
+// Finish does what is due once the sandbox has ended: it compares the protected paths, and
+// reviews the repositories. It adds the results to record, and returns the warnings.
+// If provisional is set, another process may call it again later.
+func (p *Plan) Finish(record *report.Sandbox, provisional bool) []string {
+	// The comparison comes first, so that it does not see the review's own changes.
+	return append(p.Protected.Compare(p.Git.User, record), p.Git.Close(record, provisional)...)
+}
 
 // Namespaces returns the names of the namespaces that a sandbox has of its own.
 func Namespaces(hostNetwork bool) []string {

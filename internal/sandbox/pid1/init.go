@@ -144,7 +144,7 @@ func (in *sandboxInit) serveOrders() error {
 				return err
 			}
 		case o.Ping:
-			_ = in.conn.Send(Notice{})
+			in.answerPing()
 		case o.Listen != "" && len(files) == 1:
 			_ = in.conn.Send(listen(files[0], o.Listen))
 		case in.takeStepOrder(o, files):
@@ -156,6 +156,16 @@ func (in *sandboxInit) serveOrders() error {
 			return nil
 		}
 	}
+}
+
+// answerPing sends the sandbox's mount namespace along, for the launcher to add mounts to.
+func (in *sandboxInit) answerPing() {
+	var files []*os.File
+	if namespace, err := os.Open("/proc/self/ns/mnt"); err == nil {
+		defer namespace.Close()
+		files = append(files, namespace)
+	}
+	_ = in.conn.Send(Notice{}, files...)
 }
 
 // takeStepOrder carries out o if it concerns steps, and reports whether it does.

@@ -80,7 +80,7 @@ type Start struct {
 }
 
 // A Notice goes from the init to the launcher. The answer to a Start is sent with
-// the command's pidfd.
+// the command's pidfd, and the answer to a Ping with the sandbox's mount namespace.
 type Notice struct {
 	Index int
 	Error string `json:",omitempty"`

@@ -10,6 +10,7 @@ import (
 	"io/fs"
 	"os/exec"
 	"path/filepath"
+	"strings"
 	"syscall"
 	"time"
 
@@ -68,17 +69,29 @@ func checkHelper(p hostfs.Resolved) error {
 	return nil
 }
 
-// Run runs a program as user, if that is not nil, and returns its output.
-// It fails after 10 seconds or 1 MiB.
-func Run(user *pidfdgroup.Credential, env []string, path string, args ...string) ([]byte, error) {
-	ctx, cancel := context.WithTimeout(context.Background(), helperTimeout)
+// A Command is a run of a program that Find returned.
+type Command struct {
+	Path string
+	// Args do not include the program's name, and Env is the whole environment.
+	Args, Env []string
+	Input     string
+	// User, if set, is who it runs as.
+	User *pidfdgroup.Credential
+}
+
+// Run returns the program's output. It fails after 10 seconds or 4 MiB.
+func (c Command) Run(ctx context.Context) ([]byte, error) {
+	ctx, cancel := context.WithTimeout(ctx, helperTimeout)
 	defer cancel()
 	var stdout, stderr boundedBuffer
-	cmd := exec.CommandContext(ctx, path, args...)
-	cmd.Dir, cmd.Env = "/", append([]string{}, env...)
+	cmd := exec.CommandContext(ctx, c.Path, c.Args...)
+	cmd.Dir, cmd.Env = "/", append([]string{}, c.Env...)
 	cmd.Stdout, cmd.Stderr, cmd.WaitDelay = &stdout, &stderr, helperTimeout
+	if c.Input != "" {
+		cmd.Stdin = strings.NewReader(c.Input)
+	}
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true}
-	if user != nil {
+	if user := c.User; user != nil {
 		cmd.SysProcAttr.Credential = &syscall.Credential{Uid: uint32(user.UID), Gid: uint32(user.GID), Groups: fsuser.GroupIDs(user.Groups)}
 	}
 	err := cmd.Run()
@@ -88,12 +101,12 @@ func Run(user *pidfdgroup.Credential, env []string, path string, args ...string)
 	return stdout, err
 }
 
-// A boundedBuffer fails its writer after 1 MiB.
+// A boundedBuffer fails its writer after 4 MiB.
 type boundedBuffer []byte
 
 func (b *boundedBuffer) Write(p []byte) (int, error) {
-	if len(*b)+len(p) > 1<<20 {
-		return 0, errors.New("over 1 MiB of output")
+	if len(*b)+len(p) > 4<<20 {
+		return 0, errors.New("over 4 MiB of output")
 	}
 	*b = append(*b, p...)
 	return len(p), nil

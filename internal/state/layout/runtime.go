@@ -23,6 +23,8 @@ const (
 	UnitLocks = "units.lock"
 	// SocketSuffix ends the name of every socket.
 	SocketSuffix = ".sock"
+	// GitCopiesPrefix begins the name of each directory with a sandbox's copies of git's files.
+	GitCopiesPrefix = "git-copies-"
 )
 
 // ControlSocket returns the path of a live run's socket in a runtime directory.
@@ -33,8 +35,10 @@ func ControlSocket(dir, id string) string { return filepath.Join(dir, id+SocketS
 var runtimeParents = [...]string{"/run", "/tmp", "/dev/shm"}
 
 // MakeRuntimeDir returns the caller's runtime directory, and makes it if need be.
-func MakeRuntimeDir() (dir string, err error) {
-	uid := os.Geteuid()
+func MakeRuntimeDir() (dir string, err error) { return MakeRuntimeDirOf(os.Geteuid()) }
+
+// MakeRuntimeDirOf is MakeRuntimeDir for a thread of root's that has that user's rights to files.
+func MakeRuntimeDirOf(uid int) (dir string, err error) {
 	for _, parent := range runtimeParents {
 		dir = filepath.Join(parent, runtimePrefix+strconv.Itoa(uid))
 		if err = os.Mkdir(dir, 0o700); err == nil || errors.Is(err, fs.ErrExist) {
