@@ -1,6 +1,7 @@
 package sandbox
 
 import (
+	"context"
 	"os"
 	"strconv"
 	"strings"
@@ -38,7 +39,7 @@ func (s *Sandbox) addAccountLine(b *view.Builder, database, id string) {
 		return
 	}
 	// getent fails for an id that has no name outside the sandbox either.
-	answer, _ := trusted.Run(s.User, nil, getent, database, id)
+	answer, _ := trusted.Command{Path: getent, Args: []string{database, id}, User: s.User}.Run(context.Background())
 	if line := accountLine(string(answer), id); line != "" {
 		b.View.Add(view.Entry{Kind: view.OwnFile, Path: file.Path, Source: line + "\n" + string(content), IsFile: true, RemountReadOnly: true})
 	}
