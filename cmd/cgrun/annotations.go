@@ -14,7 +14,8 @@ func annotation(r *report.Report, quiet bool) string {
 	if os.Getenv("GITHUB_ACTIONS") != "true" || r.Cleanup == nil {
 		return ""
 	}
-	level, title := "error", ""
+	var title string
+	level := "error"
 	switch {
 	case r.Cleanup.Verdict != report.Clean:
 		title = "the cleanup is " + string(r.Cleanup.Verdict)
@@ -22,6 +23,8 @@ func annotation(r *report.Report, quiet bool) string {
 		title = "out of memory"
 	case r.FailedOnLeak():
 		title = "leftover processes"
+	case r.Outcome == report.SidecarFailed:
+		title = "a sidecar failed"
 	case quiet:
 		return ""
 	case r.Outcome == report.Timeout, r.Outcome == report.IdleTimeout, r.Outcome == report.CPULimit:

@@ -20,11 +20,12 @@ func notices(r *report.Report) []string {
 	why := whyEnded(r)
 	if r.Cleanup != nil && r.Cleanup.KilledTotal > 0 && !r.FailedOnLeak() {
 		killed := "killed " + processes(r.Cleanup.Killed, r.Cleanup.KilledTotal, "leftover ", 3)
-		if why != "" {
+		switch {
+		case why != "":
 			why += "; " + killed
-		} else if r.Step != 0 {
+		case r.Step != 0:
 			why = killed + "; --wait-all waits for leftovers, and with --keep-leftovers they stay in the step"
-		} else {
+		default:
 			why = killed + "; --wait-all waits for leftovers, and with --detach they stay in the background"
 		}
 	}
@@ -40,7 +41,7 @@ func failures(r *report.Report) []string {
 	if r.Error != nil {
 		lines = append(lines, r.Error.Error())
 	}
-	lines = append(lines, ceilingsReached(r)...)
+	lines = slices.Concat(lines, sidecarFailures(r), ceilingsReached(r))
 	if r.FailedOnLeak() {
 		lines = append(lines, leaks(r.Cleanup)...)
 	}
@@ -86,17 +87,24 @@ func whyEnded(r *report.Report) string {
 	case report.OutputLimit:
 		why = "reached the output limit (--capture)"
 	case report.Stopped:
-		why = "stopped on request"
+		if why = "stopped on request"; r.Error != nil && r.Error.Code == report.CodeLost {
+			why = "stopped"
+		}
 		if r.Cleanup != nil && r.Cleanup.ControllerLost {
 			why = "stopped, and its controller was lost"
 		}
 	default:
 		return ""
 	}
-	if end := ending(r.Status); end != "" {
-		why += "; the command " + end
+	return why + commandsEnd(r)
+}
+
+// commandsEnd continues a line with how the command ended, if the run had one and that is known.
+func commandsEnd(r *report.Report) string {
+	if end := ending(r.Status); end != "" && len(r.Command) > 0 {
+		return "; the command " + end
 	}
-	return why
+	return ""
 }
 
 // crash names the signal that the command crashed with, if it did. The caller's shell
@@ -184,10 +192,7 @@ func summary(r *report.Report) []string {
 	if r.Step != 0 {
 		outcome = fmt.Sprintf("step %s: %s", r.ID, r.Outcome)
 	}
-	if end := ending(r.Status); end != "" {
-		outcome += "; the command " + end
-	}
-	lines := []string{outcome}
+	lines := []string{outcome + commandsEnd(r)}
 	u := &r.Usage
 	used := figure(", wall ", u.WallSeconds, roughSeconds) + figure(", CPU ", u.CPUSeconds, roughSeconds) +
 		figure(", memory peak ", u.MemoryPeakBytes, units.RoughSize)

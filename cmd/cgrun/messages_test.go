@@ -24,7 +24,7 @@ func TestNotices(t *testing.T) {
 		{report.Report{Outcome: report.Exited, Status: report.Status{ExitCode: new(124)}, Cleanup: cleanup(report.Cleanup{})}, ""},
 		{report.Report{Outcome: report.Signaled, Status: report.Status{Signal: "SIGKILL"}, Cleanup: cleanup(report.Cleanup{})}, ""},
 		{
-			report.Report{Outcome: report.IdleTimeout, Limits: report.Limits{IdleTimeoutSeconds: new(90.0)}, Cleanup: cleanup(report.Cleanup{Killed: some, KilledTotal: 900})},
+			report.Report{Command: []string{"make"}, Outcome: report.IdleTimeout, Limits: report.Limits{IdleTimeoutSeconds: new(90.0)}, Cleanup: cleanup(report.Cleanup{Killed: some, KilledTotal: 900})},
 			"no output for 1m30s (--idle-timeout); killed 900 leftover processes: a (pid 1), " + strings.Repeat("é", 60) + "... (pid 2), c (pid 3), and 897 more",
 		},
 		{

@@ -24,6 +24,7 @@ var mayNameFlags = []string{"cmd/cgrun", "internal/config", "internal/doctor", "
 // program that are spelled like a flag of cgrun's.
 var argumentsOfOtherPrograms = map[string][]string{
 	"internal/sandbox/launch": {"--gid", "--setenv", "--tmpfs", "--uid"}, // bwrap
+	"internal/snapshot":       {"diff --git %s %s"},                      // a patch
 	"pkg/scope":               {"--user"},                                // journalctl, in a remedy
 }
 
@@ -32,7 +33,7 @@ var (
 	flagMention = regexp.MustCompile("(?:^|[\\s\"'`(/|\\[])(--[a-z][a-z-]*|-[A-Za-z]\\b)")
 	// otherProgram matches the end of a text whose next flag is another program's, as "systemctl " does
 	// before "--user", and "bwrap's " before "--tmpfs".
-	otherProgram = regexp.MustCompile(`\b(bwrap|bubblewrap|git|journalctl|mount|sh|sudo|systemctl|systemd-run)('s)?( -[\w=-]+)* $`)
+	otherProgram = regexp.MustCompile(`\b(bwrap|bubblewrap|git|journalctl|mount|sh|sudo|test|git commit|systemctl|systemd-run)('s)?( -[\w=-]+)* $`)
 )
 
 func TestLibraryCodeNamesNoFlag(t *testing.T) {

@@ -20,7 +20,7 @@ var layers = []string{
 	// A run: its API, its processes, and what they share.
 	"pkg/runner",
 	"run/controller  run/supervisor",
-	"control  run/hostcheck  run/standby  service",
+	"control  run/hostcheck  run/sidecar  run/standby  service",
 	"run/step",
 	"run/events  run/record  run/stdio",
 	"run/protocol  run/teardown",

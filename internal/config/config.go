@@ -141,6 +141,8 @@ type draft struct {
 	backend     string
 	shell       bool
 	history     bool
+	// sidecarAt has the index of each name in Spec.NamedSidecars.
+	sidecarAt map[string]int
 
 	// stepOf is nil, except for a step, where it is the id of the run.
 	stepOf        *string

@@ -97,7 +97,7 @@ func (d *draft) processOptions() []Option {
 		}),
 		toggle("scratch", fault.Scratch, "make a temporary directory, $CGRUN_SCRATCH, and remove it after a clean run", &d.Spec.Scratch),
 		toggle("snapshot", fault.Snapshot, `record the working directory before and after, for "cgrun diff" and "cgrun undo"`, &d.Spec.Snapshot),
-		repeated("sidecar", fault.Sidecars, "JSON", `run a further command beside it, as in '["redis-server"]'`, d.addSidecar),
+		repeated("sidecar", fault.Sidecars, "[NAME=]COMMAND", "run a service beside it; NAME.ready-port=N waits for it, and NAME.required=true fails without it", d.addSidecar),
 	}
 }
 

@@ -50,6 +50,7 @@ func (t table) fieldNames() fault.Names {
 	// These fields have no flag of their own, or more than one.
 	names[string(fault.Command)] = "the command"
 	names[string(fault.ID)] = "the run's id"
+	names[string(fault.NamedSidecars)] = "--sidecar"
 	names[string(fault.Sampler)] = "the sampler"
 	names[string(fault.Manager)] = "--user or --system"
 	names[string(fault.Manager)+"=user"] = "--user"

@@ -33,6 +33,9 @@ func (d *draft) warnOfWithheldFiles() {
 	for _, sidecar := range d.Spec.Sidecars {
 		words = append(words, sidecar.Args...)
 	}
+	for _, sidecar := range d.Spec.NamedSidecars {
+		words = append(words, sidecar.Args...)
+	}
 	withheld := map[int]string{}
 	for _, word := range words {
 		for _, dir := range []string{"/dev/fd/", "/proc/self/fd/"} {

@@ -138,6 +138,7 @@ func try(ctx context.Context, spec runner.Spec) (*report.Report, error) {
 
 func plainRun(ctx context.Context, spec runner.Spec) Check {
 	// It leaves no trace, and starts none of the user's own commands.
+	spec.NamedSidecars = nil
 	spec.Args, spec.Sidecars, spec.History, spec.ReportFile = []string{"true"}, nil, nil, ""
 	spec.Streams, spec.Output = runner.Streams{Stdout: io.Discard, Stderr: io.Discard}, runner.Output{}
 	spec.Subreaper = true

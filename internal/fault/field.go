@@ -1,5 +1,7 @@
 package fault
 
+import "github.com/cgrun/cgrun/internal/text"
+
 // Field is the path of a field within a runner.Spec. These paths are in stored
 // reports, so they never change.
 type Field string
@@ -19,6 +21,7 @@ const (
 	Terminal Field = "Terminal"
 	Log      Field = "Log"
 
+	NamedSidecars  Field = "NamedSidecars"
 	StopOnOverflow Field = "StopOnOverflow"
 
 	Timeout      Field = "Timeout"
@@ -105,3 +108,6 @@ func (f Field) String() string { return mentionPrefix + string(f) }
 
 // Is mentions the field with a value.
 func (f Field) Is(value string) string { return f.String() + "=" + value }
+
+// ToPaste is Is for a remedy, whose reader may paste it into a shell.
+func (f Field) ToPaste(value string) string { return f.Is(text.Command([]string{value})) }

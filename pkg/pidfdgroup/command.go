@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strings"
 	"syscall"
+	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -53,6 +54,8 @@ type Command struct {
 	// no_new_privs. They are installed in order just before the exec, so each must
 	// allow execve, and all but the last must allow seccomp.
 	Seccomp [][]unix.SockFilter
+	// ExtraGateTime is how much longer than GateTimeout the gate waits to be released.
+	ExtraGateTime time.Duration
 }
 
 // Credential is a user to run as.

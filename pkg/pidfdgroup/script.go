@@ -102,7 +102,7 @@ func (s *script) cStrings(texts []string) []uintptr {
 // moves itself by writing to that cgroup.procs; if anchor is not -1, it first
 // forks an anchor that waits on that pipe. The caller unpins.
 func newScript(c *Command, socket, procs, anchor int) *script {
-	s := &script{timeout: unix.NsecToTimespec(GateTimeout.Nanoseconds()), blocked: c.Signals.Blocked}
+	s := &script{timeout: unix.NsecToTimespec((GateTimeout + c.ExtraGateTime).Nanoseconds()), blocked: c.Signals.Blocked}
 	s.steps = make([]step, 0, lastSignal+16+2*len(c.Files))
 	s.socket = uintptr(s.moveSocket(c, socket, procs, anchor))
 	s.add("start a session", unix.SYS_SETSID)

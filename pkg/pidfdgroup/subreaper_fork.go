@@ -8,6 +8,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"slices"
 	"syscall"
 	"unsafe"
 
@@ -76,7 +77,7 @@ func ForkSubreaper(socket *os.File, c Command, migrate bool) (pid int) {
 	if err != nil {
 		errno, _ := errors.AsType[syscall.Errno](err)
 		news := subreaperNews{kind: newsFailed, status: int32(errno)}
-		packet := append((*[newsSize]byte)(unsafe.Pointer(&news))[:], err.Error()...)
+		packet := slices.Concat((*[newsSize]byte)(unsafe.Pointer(&news))[:], []byte(err.Error()))
 		_ = unix.Sendto(int(socket.Fd()), packet, unix.MSG_NOSIGNAL|unix.MSG_DONTWAIT, nil)
 	}
 	return pid

@@ -43,6 +43,8 @@ const (
 	CodeUnsafe Code = "unsafe"
 	// CodeExecFailed means that a command could not be executed or found.
 	CodeExecFailed Code = "exec_failed"
+	// CodeSidecarFailed means that a sidecar did not get ready, or that a required one ended.
+	CodeSidecarFailed Code = "sidecar_failed"
 	// CodeStreamFailed means that some of a command's input or output was lost.
 	CodeStreamFailed Code = "stream_failed"
 	// CodeLost means that one of cgrun's own processes died.

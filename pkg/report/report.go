@@ -100,6 +100,7 @@ const (
 	OOM               Outcome = "oom"
 	Stopped           Outcome = "stopped"
 	ExecFailed        Outcome = "exec_failed"
+	SidecarFailed     Outcome = "sidecar_failed"
 	Refused           Outcome = "refused"
 	SupervisorTimeout Outcome = "supervisor_timeout"
 	SupervisorLost    Outcome = "supervisor_lost"
@@ -122,11 +123,23 @@ type Streams struct {
 	StdinUnread *int64 `json:"stdin_unread,omitempty"`
 }
 
-// Sidecar is a further group of the run.
+// Sidecar is a command that ran beside the main one. Those without a name are listed first.
 type Sidecar struct {
+	Name    string   `json:"name,omitempty"`
 	Command []string `json:"command"`
 	Status
 	Streams
+	// EndedEarly means that it ended before the run asked it to.
+	EndedEarly bool `json:"ended_early,omitempty"`
+
+	// The rest is set only with a Name.
+	Required bool `json:"required,omitempty"`
+	// Step is the step that it ran as, and is absent if it never started.
+	Step int `json:"step,omitempty"`
+	// ReadySeconds is how long it took to get ready, and is absent if it never did.
+	ReadySeconds *float64 `json:"ready_seconds,omitempty"`
+	// LastLines end its output, if it ended early or never got ready. A History leaves them out.
+	LastLines []string `json:"last_lines,omitempty"`
 }
 
 // Scratch is the run's temporary directory.

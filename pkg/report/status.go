@@ -8,6 +8,7 @@ import (
 
 // The exit statuses that are cgrun's own.
 const (
+	statusSidecar  = 121
 	statusLeaked   = 122
 	statusNotClean = 123
 	statusLimit    = 124
@@ -17,7 +18,7 @@ const (
 
 // ExitStatus is what the cgrun command exits with after this run: 123 if the
 // cleanup is not clean, 124 at a limit of time or output, 125 for a refusal,
-// and otherwise the command's own status, or 128 plus its signal. A 0 becomes
+// 121 if a sidecar failed, and otherwise the command's own status, or 128 plus its signal. A 0 becomes
 // 125 if cgrun lost some of the command's input or output, and 122 if the run
 // [Report.FailedOnLeak].
 func (r *Report) ExitStatus() int {
@@ -28,6 +29,8 @@ func (r *Report) ExitStatus() int {
 		return statusNotClean
 	case r.Outcome == Timeout, r.Outcome == IdleTimeout, r.Outcome == CPULimit, r.Outcome == OutputLimit:
 		return statusLimit
+	case r.Outcome == SidecarFailed:
+		return statusSidecar
 	case r.Outcome == OOM:
 		return signalBase + int(syscall.SIGKILL)
 	case r.ExitCode != nil && *r.ExitCode == 0 && r.Error != nil:

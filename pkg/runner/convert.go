@@ -38,6 +38,9 @@ func (s *Spec) forController() *controller.Spec {
 		spec.Commands = append(spec.Commands, controller.Command{Args: command.Args, Env: command.Env, Dir: command.Dir, Files: command.Files})
 		spec.Streams.Commands = append(spec.Streams.Commands, stdio.Streams(command.Streams))
 	}
+	for _, sidecar := range s.NamedSidecars {
+		spec.NamedSidecars = append(spec.NamedSidecars, sidecar.forController())
+	}
 	return spec
 }
 

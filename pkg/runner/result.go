@@ -14,14 +14,15 @@ import (
 // What Result.Err may wrap, besides an *ExitError, a *report.Error and the
 // cause of a cancelled context.
 var (
-	ErrNotClean    = errors.New("the cleanup is not clean")
-	ErrRefused     = errors.New("the run was refused")
-	ErrExecFailed  = errors.New("the command could not be executed")
-	ErrTimeout     = errors.New("the run reached a time limit")
-	ErrOutputLimit = errors.New("the output is over its limit")
-	ErrOOM         = errors.New("the run was out of memory")
-	ErrLeaked      = errors.New("the command left processes")
-	ErrStopped     = controller.ErrStopped
+	ErrNotClean      = errors.New("the cleanup is not clean")
+	ErrRefused       = errors.New("the run was refused")
+	ErrExecFailed    = errors.New("the command could not be executed")
+	ErrTimeout       = errors.New("the run reached a time limit")
+	ErrOutputLimit   = errors.New("the output is over its limit")
+	ErrOOM           = errors.New("the run was out of memory")
+	ErrLeaked        = errors.New("the command left processes")
+	ErrSidecarFailed = errors.New("a sidecar failed")
+	ErrStopped       = controller.ErrStopped
 )
 
 // ExitError means that the command ended by itself, with a status other than 0.
@@ -101,6 +102,8 @@ func (r *Result) outcomeError() error {
 		return ErrOOM
 	case report.Stopped, report.SupervisorLost:
 		return ErrStopped
+	case report.SidecarFailed:
+		return ErrSidecarFailed
 	case report.ExecFailed:
 		return ErrExecFailed
 	default:

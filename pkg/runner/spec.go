@@ -41,9 +41,12 @@ type Command struct {
 // Spec describes a run. Only Args is required.
 type Spec struct {
 	Command
-	// Sidecars, at most 64, start before the main command and are stopped when
-	// it ends. They share its deadline, limits and scratch directory.
-	Sidecars []Command
+	// NamedSidecars start first, each when the one before is ready. Sidecars, which
+	// have streams as the main command does, follow and are not waited for. All share
+	// the run's deadline, limits and scratch directory, and are stopped in reverse order
+	// once the main command has ended. There may be 64 in all.
+	NamedSidecars []Sidecar
+	Sidecars      []Command
 	Output
 
 	// Timeout ends the run this long after the command is released.

@@ -7,7 +7,7 @@ from typing import Any, Literal, NamedTuple, cast
 
 Outcome = Literal[
     "exited", "signaled", "timeout", "idle_timeout", "cpu_limit", "output_limit", "oom", "stopped",
-    "exec_failed", "supervisor_timeout", "supervisor_lost",
+    "exec_failed", "sidecar_failed", "supervisor_timeout", "supervisor_lost",
 ]
 Stream = Literal["stdout", "stderr"]
 Verdict = Literal["clean", "forced", "unclean"]

@@ -17,6 +17,7 @@ class RunSettings(TypedDict, total=False):
     exit_grace: Value
     kill_wait: Value
     wait_all: Switch
+    fail_on_leak: Switch
     memory: Value
     memory_high: Value
     swap: Value
@@ -28,21 +29,25 @@ class RunSettings(TypedDict, total=False):
     capture: Value
     on_overflow: Value
     strict_output: Switch
+    log: Value
     stdin: Value
     tty: Value
     setenv: Values
+    env_file: Values
     env_allow: Values
     working_directory: Value
     uid: Value
     gid: Value
     nice: Value
     scratch: Switch
+    snapshot: Switch
     sidecar: Values
     backend: Value
     cgroup_parent: Value
     user: Switch
     system: Switch
     unit: Value
+    if_running: Value
     slice: Value
     property: Values
     label: Values
@@ -53,13 +58,18 @@ class RunSettings(TypedDict, total=False):
     hide: Values
     tmpfs: Values
     cache: Switch
+    state: Values
+    toolchains: Switch
     git: Value
     net: Value
     allow_host: Values
+    forward: Values
     publish: Values
+    ssh_agent: Switch
     secret: Values
     secret_if_set: Values
     secret_header: Values
+    allow_steps: Switch
     rootfs: Value
     bundle: Value
     report: Value
@@ -79,6 +89,7 @@ class StepSettings(TypedDict, total=False):
     exit_grace: Value
     kill_wait: Value
     wait_all: Switch
+    fail_on_leak: Switch
     keep_leftovers: Switch
     memory: Value
     memory_high: Value
@@ -91,9 +102,11 @@ class StepSettings(TypedDict, total=False):
     capture: Value
     on_overflow: Value
     strict_output: Switch
+    log: Value
     stdin: Value
     tty: Value
     setenv: Values
+    env_file: Values
     working_directory: Value
     label: Values
     report: Value
@@ -111,3 +124,5 @@ class UpdateSettings(TypedDict, total=False):
     cpus: Value
     cpuset: Value
     pids: Value
+    allow_host: Values
+    deny_host: Values

@@ -16,6 +16,7 @@ import (
 const (
 	maxKeys       = 4096
 	baseKey       = "profile"
+	sidecarKey    = "sidecar"
 	terminalTable = "terminal"
 )
 
@@ -146,6 +147,10 @@ func (w *walker) add(path []string, source string, value *unstable.Node) error {
 	if s.Values, err = values(value, true); err != nil {
 		return fmt.Errorf("%s: %s: %w", source, s.Key, err)
 	}
+	if s.Key == sidecarKey && len(entry) > 0 && value.Kind == unstable.Array {
+		// In a sidecar's table, an array is one command.
+		s.Values = []string{asJSON(s.Values)}
+	}
 	if len(entry) > 0 {
 		// In a table, `NAME = []` gives NAME an empty value. It does not empty the table.
 		if len(s.Values) == 0 {
@@ -206,11 +211,7 @@ func values(node *unstable.Node, outer bool) ([]string, error) {
 			if err != nil {
 				return nil, err
 			}
-			argv, err := json.Marshal(append([]string{}, words...))
-			if err != nil {
-				return nil, err
-			}
-			all = append(all, string(argv))
+			all = append(all, asJSON(words))
 		case element.Kind == unstable.Array, element.Kind == unstable.InlineTable:
 			return nil, errors.New("an array holds plain values, or arrays of them")
 		default:
@@ -218,6 +219,11 @@ func values(node *unstable.Node, outer bool) ([]string, error) {
 		}
 	}
 	return all, nil
+}
+
+func asJSON(words []string) string {
+	argv, _ := json.Marshal(append([]string{}, words...)) // Any strings can be encoded.
+	return string(argv)
 }
 
 func scalar(node *unstable.Node) string {

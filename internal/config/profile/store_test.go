@@ -81,7 +81,7 @@ func TestLoad(t *testing.T) {
 		t.Errorf("the defaults are %s, want %s", got, want)
 	}
 	listed, err := store.List()
-	if got := outcome(listed, nil); !strings.Contains(got, "home/profiles/ci.toml, home/profiles/fixture.toml, built-in query") ||
+	if got := outcome(listed, nil); !strings.Contains(got, "home/profiles/ci.toml, built-in claude, built-in codex, built-in coding, home/profiles/fixture.toml, built-in gemini, built-in query") ||
 		err == nil || strings.Contains(got, "a.toml") {
 		t.Errorf("the list is %s, with %v", got, err)
 	}

@@ -114,7 +114,7 @@ func program(r inventory.Run) string {
 // series without end.
 func knownWord(word string) string {
 	const known = "exited signaled timeout idle_timeout cpu_limit output_limit oom stopped exec_failed refused " +
-		"supervisor_timeout supervisor_lost clean forced unclean none"
+		"sidecar_failed supervisor_timeout supervisor_lost clean forced unclean none"
 	if word = cmp.Or(word, "none"); slices.Contains(strings.Fields(known), word) {
 		return word
 	}

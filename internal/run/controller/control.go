@@ -66,6 +66,8 @@ func (c *controller) control(ctx context.Context, running chan<- struct{}) {
 		c.refuse(err)
 		return
 	}
+	c.begin()
+	c.startSidecars()
 	c.release()
 
 	final, err := c.follow(running)
@@ -84,12 +86,16 @@ func (c *controller) control(ctx context.Context, running chan<- struct{}) {
 	}
 }
 
-// release lets the commands run, and starts everything that goes with them.
-func (c *controller) release() {
+// begin ends the launch. From here on something may run.
+func (c *controller) begin() {
 	note := c.tree.publish(newNote(c.spec, c.recorder))
 	c.deadline.Released()
 	c.steps.updater.note = note
 	c.recorder.commandMayRun(note)
+}
+
+// release lets the commands run, and starts everything that goes with them.
+func (c *controller) release() {
 	// If the supervisor does not get this, follow finds out by its silence.
 	c.supervisor.sendNow(protocol.Request{Release: true})
 	c.sandbox.handedOver()
@@ -140,6 +146,8 @@ func (c *controller) follow(running chan<- struct{}) (*protocol.Final, error) {
 			running = nil
 		case event.Updated != nil:
 			c.steps.updater.answered(*event.Updated)
+		case event.StopSidecars != nil:
+			c.steps.stopSidecars(min(*event.StopSidecars, c.spec.Time.Grace), c.supervisor)
 		case event.Paused:
 			c.job.leaderStopped()
 		case event.Ending != nil:

@@ -42,7 +42,7 @@ func (c *controller) resolve(early scope.Placement) (err error) {
 	}
 	if spec.Sandbox != nil {
 		// A bundle says for itself whether it wants to see its cgroup.
-		showCgroup := early.ShowsCeilings() || spec.Open || spec.AllowSteps || spec.Sandbox.Bundle != ""
+		showCgroup := early.ShowsCeilings() || spec.Open || spec.AllowSteps || len(spec.NamedSidecars) > 0 || spec.Sandbox.Bundle != ""
 		if c.sandbox, err = prepareSandbox(spec, scratch, showCgroup, &c.recorder.result.Report); err != nil {
 			return err
 		}

@@ -7,6 +7,7 @@ import (
 
 	"github.com/cgrun/cgrun/internal/linux/reexec"
 	"github.com/cgrun/cgrun/internal/run/protocol"
+	"github.com/cgrun/cgrun/internal/run/sidecar"
 	"github.com/cgrun/cgrun/internal/run/stdio"
 	"github.com/cgrun/cgrun/internal/sandbox"
 	"github.com/cgrun/cgrun/pkg/pidfdgroup"
@@ -21,6 +22,7 @@ func (c *controller) newPlan(enter bool) (*protocol.Plan, protocol.Files, error)
 		Signals: pidfdgroup.CurrentSignals(), TimerSlack: reexec.TimerSlack(),
 		AllowNoGroups: spec.AllowNoGroups, AllowNoCgroup: spec.AllowNoCgroup,
 		Time: spec.Time, WaitAll: spec.WaitAll, Open: spec.Open, StopSignals: []syscall.Signal{spec.StopSignal},
+		NamedSidecars: len(spec.NamedSidecars), SidecarWait: sidecar.LongestWait(spec.NamedSidecars),
 		// The supervisor gives up first, because it can say what it was waiting for.
 		LaunchTimeout: time.Until(c.deadline.ForceAt()) * 9 / 10,
 	}

@@ -60,6 +60,9 @@ func (r *recorder) describe(spec *Spec) {
 	for _, sidecar := range spec.sidecars() {
 		result.Sidecars = append(result.Sidecars, report.Sidecar{Command: append([]string{}, sidecar.Args...)})
 	}
+	for _, sidecar := range spec.NamedSidecars {
+		result.Sidecars = append(result.Sidecars, sidecar.Describe())
+	}
 }
 
 // open opens and empties the report's file, if there is one, and makes the run known

@@ -13,7 +13,7 @@
 //	sandboxSide     what of the sandbox stays outside it
 //	snapshotSide    the snapshots of the working directory
 //	serviceSide     what passes between the command and a service manager
-//	stepSide        the steps, the control socket and the events
+//	stepSide        the steps and named sidecars, the control socket and the events
 //	job             suspending and resuming
 //
 // [StartStep] is the same for a step, whose client may be in another process than its run.

@@ -50,10 +50,15 @@ func (s *Spec) concealSecrets() (found bool) {
 	}
 	// If a secret is refused, the others must still stay out of the refusal's record.
 	secrets, _ := sandbox.Policy(*s.Sandbox).FindSecrets(s.main().Env)
+	conceal := func(args *[]string) {
+		concealed := secrets.Conceal(*args)
+		found, *args = found || !slices.Equal(concealed, *args), concealed
+	}
 	for i := range s.Commands {
-		args := secrets.Conceal(s.Commands[i].Args)
-		found = found || !slices.Equal(args, s.Commands[i].Args)
-		s.Commands[i].Args = args
+		conceal(&s.Commands[i].Args)
+	}
+	for i := range s.NamedSidecars {
+		conceal(&s.NamedSidecars[i].Args)
 	}
 	return found
 }
@@ -91,6 +96,9 @@ func prepareSandbox(spec *Spec, scratch string, showCgroup bool, r *report.Repor
 		if len(sidecar.Args) > 0 {
 			request.Others = append(request.Others, sidecar.Args[0])
 		}
+	}
+	for _, sidecar := range spec.NamedSidecars {
+		request.Others = append(request.Others, sidecar.Programs()...)
 	}
 	outside, err := sandbox.Prepare(sandbox.Policy(*spec.Sandbox), request)
 	if err != nil {

@@ -15,6 +15,7 @@ import (
 	"github.com/cgrun/cgrun/internal/linux/inherit"
 	"github.com/cgrun/cgrun/internal/run/budget"
 	"github.com/cgrun/cgrun/internal/run/record"
+	"github.com/cgrun/cgrun/internal/run/sidecar"
 	"github.com/cgrun/cgrun/internal/run/stdio"
 	"github.com/cgrun/cgrun/internal/run/step"
 	"github.com/cgrun/cgrun/internal/sandbox"
@@ -34,9 +35,10 @@ const (
 // part that reads them. They are documented there.
 type Spec struct {
 	ID string
-	// Commands begins with the main command. The rest are sidecars.
-	Commands []Command
-	Streams  stdio.Options
+	// Commands begins with the main command. The rest are sidecars without a name.
+	Commands      []Command
+	NamedSidecars []sidecar.Spec
+	Streams       stdio.Options
 	// Open means that the run has no command of its own, and is there for its steps.
 	Open bool
 
@@ -89,18 +91,18 @@ func (s *Spec) Validate() error {
 			}
 		}
 	}
-	for _, sidecar := range s.sidecars() {
-		if len(sidecar.Args) == 0 {
+	for _, command := range s.sidecars() {
+		if len(command.Args) == 0 {
 			return fault.Invalid(fault.Sidecars, "a sidecar has no command to run")
 		}
 	}
-	switch {
+	switch sidecars := len(s.sidecars()) + len(s.NamedSidecars); {
 	case s.StopSignal < 1 || s.StopSignal > 64:
 		return fault.Invalid(fault.StopSignal, "there is no signal %d", s.StopSignal)
 	case s.Nice != nil && (*s.Nice < -20 || *s.Nice > 19):
 		return fault.Invalid(fault.Nice, "the nice value %d is not between -20 and 19", *s.Nice)
-	case len(s.sidecars()) > maxSidecars:
-		return fault.Invalid(fault.Sidecars, "%d sidecars are more than the limit of %d", len(s.sidecars()), maxSidecars)
+	case sidecars > maxSidecars:
+		return fault.Invalid(fault.Sidecars, "%d sidecars are more than the limit of %d", sidecars, maxSidecars)
 	case len(s.ID) > maxIDLength || strings.Trim(s.ID, "0123456789abcdefghijklmnopqrstuvwxyz") != "":
 		return fault.Invalid(fault.ID, "the id %.40q is not up to %d lower-case letters and digits", s.ID, maxIDLength)
 	case s.Sampler != nil && (s.Sampler.Interval <= 0 || s.Sampler.Func == nil):
@@ -111,7 +113,7 @@ func (s *Spec) Validate() error {
 			return err
 		}
 	}
-	return cmp.Or(step.ValidateLabels(s.Labels), validateTime(s.Time), s.Streams.Validate(), s.User.Validate(), s.Inherited.Validate())
+	return cmp.Or(sidecar.Validate(s.NamedSidecars), step.ValidateLabels(s.Labels), validateTime(s.Time), s.Streams.Validate(), s.User.Validate(), s.Inherited.Validate())
 }
 
 func validateTime(t budget.Limits) error {

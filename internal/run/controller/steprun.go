@@ -80,7 +80,7 @@ func (s *StepRun) control(ctx context.Context, running chan<- struct{}) {
 	}
 	s.deadline.Released()
 	s.streams.Start(nil)
-	s.job.start(s.streams)
+	s.start(s.streams)
 
 	final, err := s.follow(running, ignoreContext)
 	result := s.recorder.result
@@ -134,6 +134,9 @@ func (s *StepRun) request(ctx context.Context) (err error) {
 		return err
 	}
 	s.name, s.number, s.leader = accepted.Report.ID, accepted.Report.Step, accepted.Leader
+	if accepted.Concealed != nil {
+		s.recorder.result.Command = accepted.Concealed
+	}
 	s.adopt(&accepted.Report)
 	return nil
 }
@@ -169,7 +172,7 @@ func (s *StepRun) follow(running chan<- struct{}, ignoreContext func() bool) (*r
 				return nil, err
 			}
 		case notice.Paused:
-			s.job.leaderStopped()
+			s.leaderStopped()
 		case notice.LeaderEnded:
 			s.remote.leaderEnded.Store(true)
 		case notice.Ending:
@@ -209,7 +212,7 @@ func hadSupervision(outcome report.Outcome) bool {
 func (s *StepRun) finish() {
 	s.remote.close()
 	s.recorder.store(s.deadline)
-	s.job.close()
+	s.close()
 	s.streams.Close()
 	s.recorder.close()
 }
@@ -250,7 +253,7 @@ func (s *StepSpec) validate() error {
 		output.Terminal == stdio.TerminalAlways || output.Log != nil || output.OnActivity != nil || output.OnChunk != nil:
 		return fault.Invalid(fault.Capture, "the output of a detached step goes to its log, and cannot be captured or shown")
 	}
-	return s.Spec.Validate()
+	return s.Validate()
 }
 
 func (s *StepSpec) streamOptions() stdio.Options {

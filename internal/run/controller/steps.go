@@ -13,6 +13,7 @@ import (
 	"github.com/cgrun/cgrun/internal/run/budget"
 	"github.com/cgrun/cgrun/internal/run/events"
 	"github.com/cgrun/cgrun/internal/run/protocol"
+	"github.com/cgrun/cgrun/internal/run/sidecar"
 	"github.com/cgrun/cgrun/internal/run/step"
 	"github.com/cgrun/cgrun/internal/state/layout"
 	"github.com/cgrun/cgrun/internal/state/runlog"
@@ -31,13 +32,15 @@ type stepSide struct {
 	table  *step.Table
 	server *control.Server
 	events *events.Log
+	// sidecars is nil unless the run has named ones.
+	sidecars *sidecar.Set
 
 	updater updater
 	// stopWatching ends the goroutines that start and the first client have started.
 	stopWatching context.CancelFunc
 	// idle counts the time in which an open run has no live step. The table's lock guards it.
-	idle     *time.Timer
-	stopping bool
+	idle                       *time.Timer
+	stopping, sidecarsStopping bool
 }
 
 // listen makes the control socket, and returns its path, or "" if the host has no place for
@@ -56,8 +59,11 @@ func (s *stepSide) socketForSandbox() (socket *os.File, err error) {
 	return socket, err
 }
 
-// start serves clients, once the run's command has started.
+// start serves clients, once the run's command has started or its sidecars are about to.
 func (s *stepSide) start(c *controller) {
+	if s.table != nil {
+		return
+	}
 	spec, tree := c.spec, c.tree
 	s.events = events.New(spec.ID)
 	c.sandbox.announceDenials(s.events)
@@ -66,7 +72,7 @@ func (s *stepSide) start(c *controller) {
 		UID: tree.groups[0].UID, Env: stepEnvironment(spec, tree), Dir: c.recorder.result.Directory,
 		OpenSpawner: func(socket *os.File) error { return c.supervisor.conn.Send(protocol.Request{Spawner: true}, socket) },
 		OpenLog:     (&stepLogs{place: runlog.OfSteps(c.recorder.destination.History, spec.ID)}).open,
-		LiveChanged: func(int) {}, Events: s.events,
+		LiveChanged: func(int) {}, Events: s.events, Sidecars: len(spec.NamedSidecars),
 	}
 	if c.sandbox != nil {
 		run.Confine, run.Conceal = c.sandbox.outside.Environ, c.sandbox.outside.Secrets.Conceal
@@ -133,6 +139,9 @@ func (s *stepSide) stop(grace time.Duration, supervisor *supervisorConn) {
 	if s.table == nil || s.stopping {
 		return
 	}
+	if grace == 0 {
+		s.sidecars.ExpectEnd()
+	}
 	if s.stopping = true; s.table.Stop(grace) {
 		go func() {
 			s.table.WaitForTeardowns(context.Background())
@@ -147,6 +156,7 @@ func (s *stepSide) kill(deadline *budget.Deadline) {
 	if s.table != nil {
 		ctx, cancel := context.WithTimeout(context.Background(), deadline.Allow(budget.ForceTime)/3)
 		defer cancel()
+		s.sidecars.ExpectEnd()
 		s.table.Stop(0)
 		s.table.WaitForTeardowns(ctx)
 	}
@@ -157,11 +167,13 @@ func (s *stepSide) report(r *report.Report, deadline *budget.Deadline) {
 	if s.table == nil {
 		return
 	}
+	s.sidecars.ExpectEnd()
 	s.table.Stop(0)
 	s.updater.close(r)
 	ctx, cancel := deadline.Within(budget.ForceTime)
 	defer cancel()
 	r.Steps, r.Cleanup.UncleanSteps = s.table.Close(ctx)
+	s.sidecars.Report(r)
 }
 
 // close tells the clients how the run ended, and removes the socket.

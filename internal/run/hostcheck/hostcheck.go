@@ -153,7 +153,7 @@ func (e *Error) summarise() {
 func ProbeGroups() error {
 	self, err := pidfd.Open(os.Getpid())
 	if err != nil {
-		return nil //nolint:nilerr // Without any pidfd, to waive the layer would not help.
+		return nil // Without any pidfd, to waive the layer would not help.
 	}
 	defer self.Close()
 	// ESRCH only says that this process leads no group.

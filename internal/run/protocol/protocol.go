@@ -5,8 +5,10 @@
 //	Plan + files       →
 //	                   ←      Placed + the scope's files (systemd)
 //	                   ←      Ready + each group's pidfd
+//	SidecarsReady      →      (these two only with named sidecars)
+//	                   ←      SidecarsAwaited
 //	Release            →
-//	                   ←      Started, Paused…, Ending
+//	                   ←      Started, Paused…, Ending, StopSidecars
 //	                   ←      Final
 //	Ack                →      exits
 //
@@ -48,6 +50,9 @@ type Request struct {
 	// StepsEnded says, after Ending, that their teardowns are over.
 	Spawner    bool `json:",omitempty"`
 	StepsEnded bool `json:",omitempty"`
+	// SidecarsReady says that the named sidecars are. SidecarsEnded answers StopSidecars.
+	SidecarsReady bool `json:",omitempty"`
+	SidecarsEnded bool `json:",omitempty"`
 	// Update is answered with Updated.
 	Update *Update `json:",omitempty"`
 	// Ack says that the controller has Final, and will store the report.
@@ -60,6 +65,10 @@ type Event struct {
 	Ready   *Ready        `json:",omitempty"`
 	Refused *report.Error `json:",omitempty"`
 	Started bool          `json:",omitempty"`
+	// SidecarsAwaited says that the named sidecars are ready, or that the run is to stop.
+	SidecarsAwaited bool `json:",omitempty"`
+	// StopSidecars says that the rest has been stopped, and gives the named sidecars' grace.
+	StopSidecars *time.Duration `json:",omitempty"`
 	// Paused says that a signal has stopped the main leader.
 	Paused bool `json:",omitempty"`
 	// Updated says whether an Update came before the run began to end.
@@ -119,10 +128,12 @@ type Final struct {
 	Outcome report.Outcome
 	// Statuses has one entry for each command.
 	Statuses []report.Status
-	Error    *report.Error `json:",omitempty"`
-	Cleanup  report.Cleanup
-	Usage    report.Usage
-	Update   *Update `json:",omitempty"`
+	// EndedEarly has the numbers of the commands, from 1, that ended before the main one.
+	EndedEarly []int         `json:",omitempty"`
+	Error      *report.Error `json:",omitempty"`
+	Cleanup    report.Cleanup
+	Usage      report.Usage
+	Update     *Update `json:",omitempty"`
 }
 
 // Into copies the account into a report.
@@ -133,7 +144,7 @@ func (f *Final) Into(r *report.Report) {
 		if i == 0 {
 			r.Status = status
 		} else if i <= len(r.Sidecars) {
-			r.Sidecars[i-1].Status = status
+			r.Sidecars[i-1].Status, r.Sidecars[i-1].EndedEarly = status, slices.Contains(f.EndedEarly, i)
 		}
 	}
 }
@@ -169,6 +180,10 @@ type Plan struct {
 	// then lasts until it is stopped.
 	Open    bool
 	WaitAll bool
+	// NamedSidecars counts the steps that the controller starts before the release, and
+	// SidecarWait is the longest that this takes.
+	NamedSidecars int
+	SidecarWait   time.Duration
 }
 
 // Command is one group's leader.

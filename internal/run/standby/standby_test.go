@@ -146,13 +146,14 @@ func TestProtectedPathsAreCompared(t *testing.T) {
 	outside, err := sandbox.Prepare(sandbox.Policy{}, sandbox.Request{Args: []string{"/bin/true"}, Env: []string{}, Dir: project})
 	must.Do(t, err)
 	defer outside.Close()
-	plan, _, err := outside.Open()
+	_, err = outside.Open()
 	must.Do(t, err)
+	plan := outside.Plan()
 	must.Do(t, os.WriteFile(filepath.Join(project, ".git/commondir"), []byte("/elsewhere\n"), 0o644))
 
 	c := newController(t, "")
 	c.Leave(record.Observations{Report: &report.Report{Sandbox: outside.Report()}, Sandbox: &plan})
-	if r := c.die(); r.Sandbox.ChangedTotal != 1 || len(r.Warnings) != 1 {
+	if r := c.die(); r.Sandbox.ChangedTotal != 1 || len(r.Sandbox.Git) != 1 || len(r.Warnings) != 2 {
 		t.Errorf("stored %+v with the warnings %q", r.Sandbox, r.Warnings)
 	}
 }

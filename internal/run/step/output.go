@@ -39,7 +39,11 @@ func (s *Step) openOutput(files map[int]*os.File) (o *output, err error) {
 	o = &output{log: &lazyLog{open: func() io.WriteCloser { return s.table.run.OpenLog(s.number) }}}
 	if s.spec.Detach {
 		o.idle = capture.NewIdleClock(s.spec.Time.IdleTimeout, func() { s.Stop(report.IdleTimeout) })
-		if o.relay, err = capture.NewRelay(capture.Sink{To: o.log, Clock: o.idle}); err != nil {
+		var to io.Writer = o.log
+		if s.caller.Output != nil {
+			to = io.MultiWriter(s.caller.Output, o.log)
+		}
+		if o.relay, err = capture.NewRelay(capture.Sink{To: to, Clock: o.idle}); err != nil {
 			return nil, err
 		}
 		// The log must exist by the time that the client prints the step's name.

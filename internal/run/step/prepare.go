@@ -19,8 +19,8 @@ import (
 	"github.com/cgrun/cgrun/pkg/scope"
 )
 
-// startTime bounds the wait for a spawner, which may have many steps to fork first.
-const startTime = 20 * time.Second
+// StartTime bounds the wait for a spawner, which may have many steps to fork first.
+const StartTime = 20 * time.Second
 
 // Prepare returns a step whose command waits at its gate, owned and in its cgroup, with
 // every limit read back. Run must follow. After an error nothing has run and nothing is
@@ -33,10 +33,13 @@ func (t *Table) Prepare(spec Spec, files []*os.File, caller Caller) (*Step, erro
 	if err != nil {
 		return nil, err
 	}
+	s := &Step{table: t, tornDown: make(chan struct{}), finished: make(chan struct{})}
 	if t.run.Conceal != nil && !caller.Inside {
-		spec.Args = t.run.Conceal(spec.Args)
+		if args := t.run.Conceal(spec.Args); !slices.Equal(args, spec.Args) {
+			spec.Args, s.concealed = args, args
+		}
 	}
-	s := &Step{table: t, spec: spec, tornDown: make(chan struct{}), finished: make(chan struct{})}
+	s.spec = spec
 	s.owner.AllowUnsupported = t.run.AllowNoGroups
 	s.stopping, s.stop = context.WithCancelCause(context.Background())
 	s.graceLeft, s.endGrace = context.WithCancel(context.Background())
@@ -64,7 +67,7 @@ func (s *Step) env() []string {
 		base = nil
 	}
 	env := environ.Set(base, s.spec.Env...)
-	if run.Confine != nil && !s.fromInside && (s.spec.OnlyEnv || len(s.spec.Env) > 0) {
+	if run.Confine != nil && !s.caller.Inside && (s.spec.OnlyEnv || len(s.spec.Env) > 0) {
 		env = run.Confine(env)
 	}
 	return environ.Set(env, "CGRUN_ID="+run.ID, "CGRUN_STEP="+strconv.Itoa(s.number))
@@ -142,7 +145,7 @@ func (s *Step) fork(command pidfdgroup.Command, migrate bool) error {
 	if err != nil {
 		err = fault.Tag(report.CodeEnded, fault.None, fmt.Errorf("the run takes no more steps: %w", err))
 	} else {
-		ctx, cancel := context.WithTimeout(s.graceLeft, startTime)
+		ctx, cancel := context.WithTimeout(s.graceLeft, StartTime)
 		defer cancel()
 		s.group, err = s.owner.Accept(ctx, subreaper)
 	}

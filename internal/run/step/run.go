@@ -53,7 +53,9 @@ func (s *Step) Run(notify func(Notice)) *report.Report {
 		Cgroup: s.wholeCgroup(), Owner: &s.owner, Groups: []pidfdgroup.Group{s.group}, Reaper: s.subreaper, Collect: l.collect,
 	}
 	r := s.snapshot()
-	s.table.run.Events.Add(report.Event{Kind: report.StepStarted, Step: s.number, Command: r.Command})
+	if !s.caller.Unlisted {
+		s.table.run.Events.Add(report.Event{Kind: report.StepStarted, Step: s.number, Command: r.Command})
+	}
 	began := time.Now()
 	stopWatching := l.startWatchers()
 	ran, err := l.release()

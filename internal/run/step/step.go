@@ -30,10 +30,12 @@ type Step struct {
 	spec    Spec
 	number  int
 	spawner *spawner.Conn
+	// concealed is the command, if stand-ins had to be put in it.
+	concealed []string
 	// parent is the step that started this one, if any.
-	parent     *Step
-	depth      int
-	fromInside bool
+	parent *Step
+	depth  int
+	caller Caller
 	// tearingDown and uncleanSteps, which counts unclean children, are guarded by the table.
 	tearingDown  bool
 	uncleanSteps int
@@ -66,7 +68,7 @@ type Step struct {
 }
 
 // stopReason is why a step is stopped that has not ended by itself.
-type stopReason report.Outcome
+type stopReason report.Outcome //nolint:errname // It is the cause of a context, and no failure.
 
 func (r stopReason) Error() string { return string(r) }
 
@@ -86,6 +88,9 @@ func (s *Step) describe() {
 	}
 	s.spec.Time.Into(&s.report.Limits)
 }
+
+// TornDown is closed when the step's teardown is over.
+func (s *Step) TornDown() <-chan struct{} { return s.tornDown }
 
 // Stop begins the teardown, with reason as the outcome. The first reason counts.
 func (s *Step) Stop(reason report.Outcome) { s.stop(stopReason(reason)) }
@@ -183,10 +188,14 @@ type Progress struct {
 	Leader                     int
 	Cgroup                     string
 	Detached, Stopping, Frozen bool
+	// Concealed, if set, is the whole command with stand-ins for the secrets that it had.
+	Concealed []string `json:",omitempty"`
 }
 
 // Accepted describes a step that has been prepared, and has used nothing yet.
-func (s *Step) Accepted() Progress { return Progress{Report: s.snapshot(), Leader: s.group.PID} }
+func (s *Step) Accepted() Progress {
+	return Progress{Report: s.snapshot(), Leader: s.group.PID, Concealed: s.concealed}
+}
 
 // Progress describes the step now.
 func (s *Step) Progress() Progress {
@@ -258,7 +267,7 @@ func (s *Step) conclude(c *Conclusion) {
 		r.Error = fault.New(report.CodeStreamFailed, fault.None, live.Clip(c.Error.Cause), "")
 	}
 	// The sandbox gets no say in the verdict of its run.
-	if c.CaptureAbandoned && !s.fromInside {
+	if c.CaptureAbandoned && !s.caller.Inside {
 		cleanup := *r.Cleanup
 		cleanup.CaptureAbandoned = true
 		cleanup.Verdict = record.Verdict(&cleanup, true)

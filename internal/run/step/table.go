@@ -19,9 +19,9 @@ import (
 )
 
 const (
-	// MaxLive bounds the steps that a run has at one time, and MaxLiveFromInside those
-	// of them that its sandbox asked for.
-	MaxLive           = 1024
+	// MaxLive bounds the steps that a run has at one time.
+	MaxLive = 1024
+	// MaxLiveFromInside bounds those of them that its sandbox asked for.
 	MaxLiveFromInside = 256
 	// MaxDepth bounds how deeply steps nest.
 	MaxDepth = 16
@@ -41,6 +41,8 @@ type Run struct {
 	Scope         *scope.Scope
 	AllowNoGroups bool
 	Sandboxed     bool
+	// Sidecars is how many numbers, from 1, are kept for the steps that are named sidecars.
+	Sidecars int
 	// UID is who the commands run as.
 	UID int
 	// Env and Dir are the main command's.
@@ -84,7 +86,7 @@ type endedStep struct {
 
 // NewTable returns a table with no steps. It starts nothing until the first.
 func NewTable(run Run) *Table {
-	return &Table{run: run, ending: make(chan struct{}), live: map[int]*Step{}}
+	return &Table{run: run, ending: make(chan struct{}), live: map[int]*Step{}, last: run.Sidecars}
 }
 
 // Caller says who asks for a step.
@@ -93,6 +95,12 @@ type Caller struct {
 	Parent int
 	// Inside means that the caller is in the run's sandbox.
 	Inside bool
+	// Sidecar is the number of the named sidecar that the step is, or 0. Output then gets
+	// a copy of what goes to its log.
+	Sidecar int
+	Output  io.Writer
+	// Unlisted keeps a step out of the run's events and report, if it ends clean.
+	Unlisted bool
 }
 
 // add gives a step its number and its place, or says why there is none.
@@ -123,11 +131,25 @@ func (t *Table) add(s *Step, caller Caller) error {
 		}
 		t.spawner = conn
 	}
-	t.last++
-	s.number, s.fromInside, s.spawner, t.live[t.last] = t.last, caller.Inside, t.spawner, s
+	if s.number = caller.Sidecar; s.number == 0 {
+		t.last++
+		s.number = t.last
+	}
+	s.caller, s.spawner, t.live[s.number] = caller, t.spawner, s
 	s.describe()
-	t.run.LiveChanged(len(t.live))
+	t.announceLive()
 	return nil
+}
+
+// announceLive does not count sidecars, which live as long as the run does.
+func (t *Table) announceLive() {
+	live := len(t.live)
+	for number := 1; number <= t.run.Sidecars; number++ {
+		if t.live[number] != nil {
+			live--
+		}
+	}
+	t.run.LiveChanged(live)
 }
 
 func (t *Table) checkRoom(depth int, inside bool) error {
@@ -136,7 +158,7 @@ func (t *Table) checkRoom(depth int, inside bool) error {
 	}
 	fromInside := 0
 	for _, s := range t.live {
-		if s.fromInside {
+		if s.caller.Inside {
 			fromInside++
 		}
 	}
@@ -159,12 +181,12 @@ func (t *Table) remove(s *Step, r *report.Report) {
 		return
 	}
 	delete(t.live, s.number)
-	t.run.LiveChanged(len(t.live))
-	if r == nil {
+	t.announceLive()
+	if r == nil || s.caller.Unlisted && r.Cleanup.Verdict == report.Clean {
 		return
 	}
 	t.total++
-	if r.ExitStatus() != 0 {
+	if r.ExitStatus() != 0 && (s.caller.Sidecar == 0 || r.Outcome != report.Stopped) {
 		t.failed++
 	}
 	if r.Cleanup.Verdict == report.Unclean {
@@ -176,7 +198,7 @@ func (t *Table) remove(s *Step, r *report.Report) {
 	if r.Cleanup.Verdict != report.Clean && len(t.notClean) < listed/2 {
 		t.notClean = append(t.notClean, r)
 	}
-	t.ended = append(t.ended[max(len(t.ended)-remembered+1, 0):], endedStep{r, s.fromInside})
+	t.ended = append(t.ended[max(len(t.ended)-remembered+1, 0):], endedStep{r, s.caller.Inside})
 	t.run.Events.Add(report.Event{
 		Kind: report.StepEnded, Step: s.number, Command: r.Command, Outcome: r.Outcome, Status: r.Status, Verdict: r.Cleanup.Verdict,
 	})
@@ -187,7 +209,7 @@ func (t *Table) remove(s *Step, r *report.Report) {
 func (t *Table) Find(number int, inside bool) (*Step, *report.Report, error) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	if s := t.live[number]; s != nil && (s.fromInside || !inside) {
+	if s := t.live[number]; s != nil && (s.caller.Inside || !inside) {
 		return s, nil, nil
 	}
 	for _, e := range slices.Backward(t.ended) {
@@ -226,7 +248,7 @@ func (t *Table) closeToChildren(s *Step) (children []*Step) {
 }
 
 // Stop refuses further steps, and begins the teardown of every live one, with at most that
-// grace. It reports whether the run ever had a step.
+// grace. Sidecars are left running, unless the grace is zero. It reports whether the run ever had a step.
 func (t *Table) Stop(grace time.Duration) (hadSteps bool) {
 	t.mu.Lock()
 	if !isClosed(t.ending) {
@@ -240,7 +262,9 @@ func (t *Table) Stop(grace time.Duration) (hadSteps bool) {
 		_ = t.run.Scope.Payload.Thaw()
 	}
 	for _, s := range live {
-		s.StopWithin(report.Stopped, grace)
+		if s.caller.Sidecar == 0 || grace == 0 {
+			s.StopWithin(report.Stopped, grace)
+		}
 	}
 	return hadSteps
 }
@@ -248,6 +272,9 @@ func (t *Table) Stop(grace time.Duration) (hadSteps bool) {
 // WaitForTeardowns returns once Stop's teardowns are over, or ctx ends.
 func (t *Table) WaitForTeardowns(ctx context.Context) {
 	for _, s := range t.Live() {
+		if s.stopping.Err() == nil {
+			continue
+		}
 		select {
 		case <-s.tornDown:
 		case <-ctx.Done():

@@ -14,6 +14,8 @@ type launcher interface {
 	// start leaves every command waiting at its gate, and adds each group that
 	// it owns to the supervisor's tree, even if it then fails.
 	start(commands []pidfdgroup.Command) error
+	// holdGates lets steps be forked while the commands are still at their gates.
+	holdGates()
 	// release opens a command's gate, and returns once the command runs or cannot.
 	release(ctx context.Context, i int) error
 	// collect notes which leaders have ended or stopped, without blocking.
@@ -52,6 +54,8 @@ func (d *direct) start(commands []pidfdgroup.Command) error {
 	d.stepTemplate = newStepTemplate(commands[0])
 	return nil
 }
+
+func (d *direct) holdGates() {}
 
 func (d *direct) release(ctx context.Context, i int) error {
 	return d.owner.Release(ctx, d.tree.Groups[i])

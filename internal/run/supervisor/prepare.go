@@ -137,7 +137,7 @@ func (s *supervisor) command(planned protocol.Command) pidfdgroup.Command {
 	command := pidfdgroup.Command{
 		Args: planned.Args, Env: planned.Env, PIDVariables: planned.PIDVariables, Dir: planned.Dir,
 		Files: map[int]*os.File{}, Terminal: s.files.Take(planned.Terminal), JobControl: true,
-		Credential: s.plan.Credential, Nice: s.plan.Nice, Signals: s.plan.Signals,
+		Credential: s.plan.Credential, Nice: s.plan.Nice, Signals: s.plan.Signals, ExtraGateTime: s.plan.SidecarWait,
 		Rlimits: map[int]unix.Rlimit{unix.RLIMIT_NOFILE: s.fileLimit},
 	}
 	maps.Copy(command.Rlimits, s.source.Rlimits)

@@ -14,7 +14,6 @@ import (
 	"github.com/cgrun/cgrun/internal/state/live"
 	"github.com/cgrun/cgrun/pkg/pidfdgroup"
 	"github.com/cgrun/cgrun/pkg/report"
-	"github.com/cgrun/cgrun/pkg/scope"
 )
 
 // unitStopLag is how long after the command's processes the supervisor may get
@@ -26,30 +25,36 @@ func (s *supervisor) supervise() (*protocol.Final, error) {
 	if err := s.prepare(); err != nil {
 		return nil, err
 	}
-	if err := s.awaitRelease(); err != nil {
-		return nil, err
+	started := time.Now()
+	if s.hasNamedSidecars() {
+		s.awaitSidecars()
 	}
-	if err := s.followService(); err != nil {
-		return nil, err
+	err := s.awaitRelease()
+	if err == nil {
+		err = s.followService()
+	}
+	if !s.hasNamedSidecars() {
+		started = time.Now()
 	}
 
-	started := time.Now()
-	s.startClocks()
 	oom := s.watchOOMKills()
 	final := &protocol.Final{Statuses: make([]report.Status, len(s.plan.Commands))}
-	running, err := s.release()
+	var running map[int]bool
+	if err == nil {
+		s.beginServing()
+		running, err = s.release()
+	}
 	failed, execFailed := errors.AsType[*pidfdgroup.ExecError](err)
 	switch {
 	case execFailed:
 		final.Outcome, final.Error = report.ExecFailed, fault.New(report.CodeExecFailed, failedCommand(running, len(s.plan.Commands)), failed.Error(), "")
-	case err != nil && len(running) == 0:
+	case err != nil && len(running) == 0 && !s.hasNamedSidecars():
 		return nil, err
 	case err != nil:
 		final.Outcome, final.Error = report.Stopped, fault.Explain(err)
 	case !running[0]:
 		final.Outcome = s.reason()
 	default:
-		go func() { s.launcher.serveSteps(<-s.steps.socket) }()
 		_ = s.tell(protocol.Event{Started: true})
 		if s.plan.Open {
 			final.Outcome, final.Error = s.waitForStop()
@@ -93,7 +98,12 @@ func (s *supervisor) awaitRelease() error {
 	return nil
 }
 
-func (s *supervisor) startClocks() {
+// beginServing starts the run's clocks and the forking of steps, unless it has done so before.
+func (s *supervisor) beginServing() {
+	if s.timeout.Load() != nil {
+		return
+	}
+	go func() { s.launcher.serveSteps(<-s.steps.socket) }()
 	s.timeout.Store(startTimeout(s.plan.Time.Timeout, func() { s.cancel(stopReason(report.Timeout)) }))
 	if s.plan.Time.CPUTime > 0 {
 		go budget.WatchCPU(s.ctx, s.scope.Payload, s.plan.Time.CPUTime, func() { s.cancel(stopReason(report.CPULimit)) })
@@ -104,7 +114,7 @@ func (s *supervisor) startClocks() {
 // was asked for first. It says which commands run.
 func (s *supervisor) release() (running map[int]bool, err error) {
 	running = map[int]bool{}
-	if s.ctx.Err() != nil && s.reason() == report.Stopped {
+	if s.ctx.Err() != nil && (s.reason() == report.Stopped || s.hasNamedSidecars()) {
 		return running, nil
 	}
 	for n := range s.plan.Commands {
@@ -190,16 +200,12 @@ func (s *supervisor) ownOutcome(oomKilled bool) report.Outcome {
 // ctx ended. Steps are not waited for. Sidecars never leave, so with them only the main group
 // and its cgroup count.
 func (s *supervisor) waitForLeftovers(ctx context.Context) bool {
-	if len(s.plan.Commands) == 1 {
+	if !s.hasSidecars() {
 		return s.tree.Await(ctx, func() bool { return s.tree.Empty() || s.onlyStepsLeft() },
 			func() bool { return s.tree.Childless() || s.steps.used.Load() })
 	}
-	var leaf *scope.Cgroup
-	if s.scope != nil {
-		leaf = s.leaves[0]
-	}
 	return s.tree.Await(ctx, func() bool {
-		return teardown.GroupsVacant(teardown.ProbeGroups(&s.owner, s.tree.Groups[:1])) && teardown.Vacant(teardown.ProbeCgroup(leaf))
+		return teardown.GroupsVacant(teardown.ProbeGroups(&s.owner, s.tree.Groups[:1])) && teardown.Vacant(teardown.ProbeCgroup(s.leaf(0)))
 	}, func() bool { return true })
 }
 
@@ -224,11 +230,14 @@ func (s *supervisor) tearDown(final *protocol.Final, running map[int]bool) {
 	}
 	s.endSandboxJobControl()
 	s.leaveStepsToController()
-	grace := s.plan.Time.Grace
+	policy := teardown.Policy{Signals: s.plan.StopSignals, Grace: s.plan.Time.Grace, KillWait: s.plan.Time.KillWait}
 	if s.graceSpent.Load() {
-		grace = 0
+		policy.Grace = 0
 	}
-	final.Cleanup = s.tree.Stop(context.Background(), teardown.Policy{Signals: s.plan.StopSignals, Grace: grace, KillWait: s.plan.Time.KillWait})
+	if s.hasSidecars() {
+		policy = s.stopInOrder(policy, final, running)
+	}
+	final.Cleanup = s.tree.Stop(context.Background(), policy)
 	teardown.NameScope(&final.Cleanup.Cgroup, s.scope)
 	for i := range final.Statuses {
 		final.Statuses[i] = s.status(i, running)

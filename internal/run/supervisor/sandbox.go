@@ -95,6 +95,10 @@ func (s *supervisor) allowSandboxToExit() {
 	}
 }
 
+func (b *sandboxed) holdGates() {
+	_ = b.instance.HoldGates() // If the init is gone, no sidecar can start.
+}
+
 func (b *sandboxed) release(ctx context.Context, i int) error {
 	return b.instance.Release(ctx, b.tree.Groups[i])
 }

@@ -23,6 +23,8 @@ type steps struct {
 	socket chan *os.File
 	// used is set from then on, and ended once the controller has torn the steps down.
 	used, ended atomic.Bool
+	// sidecarsEnded is ended for the steps that are sidecars, which come later.
+	sidecarsEnded atomic.Bool
 
 	// mu is held during each fork.
 	mu     sync.Mutex

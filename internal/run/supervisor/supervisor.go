@@ -66,11 +66,11 @@ type supervisor struct {
 	// graceSpent says that a stop of the service has used up the grace before the teardown.
 	graceSpent atomic.Bool
 	// Each of these is closed when the controller has done that.
-	released, acked, controllerLost chan struct{}
+	sidecarsReady, released, acked, controllerLost chan struct{}
 }
 
 // stopReason is why a run is stopped that has not ended by itself.
-type stopReason report.Outcome
+type stopReason report.Outcome //nolint:errname // It is the cause of a context, and no failure.
 
 func (e stopReason) Error() string { return string(e) }
 
@@ -88,6 +88,7 @@ func Main() {
 
 func serve() error {
 	s := &supervisor{released: make(chan struct{}), acked: make(chan struct{}), controllerLost: make(chan struct{})}
+	s.sidecarsReady = make(chan struct{})
 	s.changed, s.steps.socket = make(chan struct{}, 1), make(chan *os.File, 1)
 	s.ctx, s.cancel = context.WithCancelCause(context.Background())
 	if err := s.begin(); err != nil {
@@ -169,6 +170,11 @@ func (s *supervisor) listen() {
 			_ = s.tell(protocol.Event{Updated: new(s.takeUpdate(request.Update))})
 		case request.StepsEnded:
 			s.steps.ended.Store(true)
+			s.wake()
+		case request.SidecarsReady:
+			close(s.sidecarsReady)
+		case request.SidecarsEnded:
+			s.steps.sidecarsEnded.Store(true)
 			s.wake()
 		case request.Signal != 0:
 			offer(s.passedOn, request.Signal)

@@ -1,6 +1,7 @@
 package teardown
 
 import (
+	"maps"
 	"slices"
 	"syscall"
 	"time"
@@ -44,6 +45,15 @@ func (l *signalledList) addNamedBy(describe func([]int) []report.Process, pids [
 	if len(unnamed) > 0 {
 		l.named = append(l.named, describe(unnamed)...)
 	}
+}
+
+// take adds the processes of another list.
+func (l *signalledList) take(other *signalledList) {
+	if l.last == nil {
+		l.last = map[int]syscall.Signal{}
+	}
+	maps.Copy(l.last, other.last)
+	l.named = append(l.named, other.named[:min(len(other.named), maxNamed-len(l.named))]...)
 }
 
 // report lists the survivors in c, and every other signalled process as killed.

@@ -29,7 +29,11 @@ type Event struct {
 
 // Next returns the next event, or io.EOF once the sandbox is empty. The first
 // call kills the commands that were not released.
-func (in *Instance) Next(ctx context.Context) (Event, error) {
+func (in *Instance) Next(ctx context.Context) (event Event, err error) {
+	if len(in.early) > 0 {
+		event, in.early = in.early[0], in.early[1:]
+		return event, nil
+	}
 	for {
 		if !in.initMayGoOn {
 			in.initMayGoOn = true

@@ -41,6 +41,8 @@ type Instance struct {
 	// initMayGoOn is false while the init waits for an empty order.
 	initMayGoOn bool
 	unanchored  chan struct{}
+	// early has the events that came while a Release waited for its answer.
+	early []Event
 }
 
 type command struct {
@@ -97,7 +99,7 @@ func (in *Instance) Start(ctx context.Context, c pidfdgroup.Command) (pidfdgroup
 	s := &pid1.Start{
 		Args: c.Args, Env: c.Env, PIDVariables: c.PIDVariables, Path: c.Path, Dir: c.Dir,
 		FDs: slices.Sorted(maps.Keys(c.Files)), Terminal: c.Terminal != nil, JobControl: c.JobControl,
-		Rlimits: map[int]unix.Rlimit{}, Signals: c.Signals, Cgroup: c.Cgroup != nil, NoExec: c.NoExec,
+		Rlimits: map[int]unix.Rlimit{}, Signals: c.Signals, Cgroup: c.Cgroup != nil, NoExec: c.NoExec, ExtraGateTime: c.ExtraGateTime,
 	}
 	maps.Copy(s.Rlimits, c.Rlimits)
 	maps.Copy(s.Rlimits, in.rlimits)
@@ -167,6 +169,12 @@ func (in *Instance) Release(ctx context.Context, group pidfdgroup.Group) error {
 	return err
 }
 
+// HoldGates has the init fork steps before the commands are released. It comes after the last Start.
+func (in *Instance) HoldGates() error {
+	in.initMayGoOn = true
+	return in.conn.Send(pid1.Order{HoldGates: true})
+}
+
 // Listen has the init bind socket at a path in the sandbox, and listen on it. The caller
 // closes its copy.
 func (in *Instance) Listen(ctx context.Context, socket *os.File, path string) error {
@@ -189,6 +197,13 @@ func (in *Instance) exchange(ctx context.Context, o pid1.Order, files []*os.File
 		return pid1.Notice{}, nil, err
 	}
 	answer, files, err := in.receive(ctx)
+	for err == nil && (answer.Status != nil || answer.Stopped || answer.HungUp) {
+		if event, ok := in.eventFor(answer, files); ok {
+			in.early = append(in.early, event)
+		}
+		fdpass.CloseAll(files)
+		answer, files, err = in.receive(ctx)
+	}
 	if err == nil && answer.Error != "" {
 		err = fault.New(report.CodeFailed, fault.Sandbox, "in the sandbox: "+answer.Error, "")
 	}

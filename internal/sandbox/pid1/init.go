@@ -152,6 +152,9 @@ func (in *sandboxInit) serveOrders() error {
 			in.start(o.Start, files)
 		case o.Release != nil:
 			in.release(*o.Release)
+		case o.HoldGates:
+			clear(in.waiting)
+			return nil
 		default:
 			return nil
 		}
@@ -220,7 +223,7 @@ func (s *Settings) apply() error {
 func (in *sandboxInit) start(s *Start, files []*os.File) {
 	command := pidfdgroup.Command{
 		Args: s.Args, Path: s.Path, Env: s.Env, PIDVariables: s.PIDVariables, Dir: s.Dir,
-		Files: map[int]*os.File{}, Rlimits: s.Rlimits, Signals: s.Signals, JobControl: s.JobControl, NoExec: s.NoExec,
+		Files: map[int]*os.File{}, Rlimits: s.Rlimits, Signals: s.Signals, JobControl: s.JobControl, NoExec: s.NoExec, ExtraGateTime: s.ExtraGateTime,
 	}
 	for i, fd := range s.FDs {
 		command.Files[fd] = files[i]

@@ -2,6 +2,7 @@ package pid1
 
 import (
 	"syscall"
+	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -58,10 +59,13 @@ type Order struct {
 	Listen string `json:",omitempty"`
 	// Release is a command's index, in the order of their starts.
 	Release *int `json:",omitempty"`
+	// HoldGates begins the reaping as an empty order does, but lets the commands stay at their
+	// gates. Release may then come during the reaping, so that steps can run first.
+	HoldGates bool `json:",omitempty"`
 	// Unanchor ends job control during the reaping. It is the run's stop signal.
 	Unanchor *syscall.Signal `json:",omitempty"`
 	// Spawner comes with a socket, on which the run's controller will order its steps. It
-	// and MayExit may come at any time after the last Release, and get no answer.
+	// and MayExit may come at any time after the last Release or HoldGates, and get no answer.
 	Spawner bool `json:",omitempty"`
 	MayExit bool `json:",omitempty"`
 }
@@ -77,6 +81,7 @@ type Start struct {
 	Cgroup, NoExec       bool
 	Rlimits              map[int]unix.Rlimit
 	Signals              pidfdgroup.Signals
+	ExtraGateTime        time.Duration
 }
 
 // A Notice goes from the init to the launcher. The answer to a Start is sent with

@@ -115,6 +115,8 @@ func (in *sandboxInit) serveLateOrders() {
 		case err != nil:
 			return
 		case in.takeStepOrder(o, files):
+		case o.Release != nil:
+			in.release(*o.Release)
 		case o.Unanchor != nil:
 			in.unanchor(in.leaders[in.terminal], *o.Unanchor)
 			_ = in.conn.Send(Notice{Unanchored: true})

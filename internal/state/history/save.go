@@ -76,7 +76,7 @@ func WithoutText(r report.Report) *report.Report {
 	r.Streams = onlyCounts(r.Streams)
 	r.Sidecars = slices.Clone(r.Sidecars)
 	for i := range r.Sidecars {
-		r.Sidecars[i].Streams = onlyCounts(r.Sidecars[i].Streams)
+		r.Sidecars[i].Streams, r.Sidecars[i].LastLines = onlyCounts(r.Sidecars[i].Streams), nil
 	}
 	return &r
 }
