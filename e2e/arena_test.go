@@ -3,6 +3,7 @@ package e2e_test
 import (
 	"context"
 	"errors"
+	"flag"
 	"fmt"
 	"os"
 	"os/exec"
@@ -21,7 +22,11 @@ import (
 )
 
 // patience bounds every wait for something that should happen soon, on a loaded, emulated machine.
-const patience = 90 * time.Second
+var patience time.Duration
+
+func init() {
+	flag.DurationVar(&patience, "patience", 90*time.Second, "fail a wait after this long")
+}
 
 // An arena is one test's surroundings: a directory, an environment, a judge and a bystander.
 //

@@ -15,6 +15,7 @@ import (
 	"net/http/httputil"
 	"os"
 	"os/exec"
+	"slices"
 	"strings"
 
 	"golang.org/x/net/websocket"
@@ -34,7 +35,7 @@ func init() {
 	programs["secret-in-go"] = useSecretFromGo
 }
 
-// startAPIServers serves api.test, other.test, bad.test and git.test until the script ends. It sets
+// startAPIServers serves api.test, other.test, bad.test, git.test and agentHosts until the script ends. It sets
 // $TOKEN to the key that they accept, and $SSL_CERT_FILE to their authority. They have the usual ports,
 // so the script must be exclusive. Each request is added to the file HOST.log.
 func startAPIServers(s *script, neg bool, args []string) {
@@ -45,7 +46,7 @@ func startAPIServers(s *script, neg bool, args []string) {
 		new='openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes'
 		$new -subj /CN=company -keyout ca.key -out ca.pem
 		$new -subj /CN=api -keyout api.key -out api.pem -CA ca.pem -CAkey ca.key \
-			-addext basicConstraints=CA:false -addext subjectAltName=DNS:api.test,DNS:other.test`))
+			-addext basicConstraints=CA:false -addext subjectAltName=DNS:api.test,DNS:other.test,DNS:`+strings.ReplaceAll(agentHosts, " ", ",DNS:")))
 
 	cmd := exec.Command("sudo", kit+"/api-listen", s.ts.Getenv("TOKEN"), fmt.Sprint(os.Getuid()), fmt.Sprint(os.Getgid()))
 	var stderr bytes.Buffer
@@ -71,7 +72,7 @@ func listenAsRoot(args []string) (err error) {
 	defer func() {
 		err = errors.Join(err, os.WriteFile("/etc/hosts", hosts, 0o644), exec.Command("ip", "address", "del", apiAddress+"/32", "dev", "lo").Run())
 	}()
-	err = errors.Join(os.WriteFile("/etc/hosts", fmt.Appendf(nil, "%s\n%s api.test other.test bad.test git.test\n", hosts, apiAddress), 0o644),
+	err = errors.Join(os.WriteFile("/etc/hosts", fmt.Appendf(nil, "%s\n%s api.test other.test bad.test git.test %s\n", hosts, apiAddress, agentHosts), 0o644),
 		exec.Command("ip", "address", "add", apiAddress+"/32", "dev", "lo").Run())
 	if err != nil {
 		return err
@@ -137,6 +138,7 @@ func apiHandler(token string) http.HandlerFunc {
 	dir, _ := os.Getwd()
 	released := make(chan struct{})
 	routes := http.NewServeMux()
+	addModelRoutes(routes)
 	routes.HandleFunc("/", func(w http.ResponseWriter, r *http.Request) { _, _ = fmt.Fprintln(w, "authorized", r.Proto) })
 	routes.Handle("/away", http.RedirectHandler("https://other.test/", http.StatusTemporaryRedirect))
 	routes.HandleFunc("/echo", func(w http.ResponseWriter, r *http.Request) {
@@ -167,9 +169,12 @@ func apiHandler(token string) http.HandlerFunc {
 			_ = file.Close()
 		}
 		_, password, _ := r.BasicAuth()
-		if r.Header.Get("Authorization") == "Bearer "+token || password == token || r.Header.Get("X-Api-Key") == token || r.Header.Get("X-Company-Key") == token {
+		keys := []string{password, r.Header.Get("X-Api-Key"), r.Header.Get("X-Goog-Api-Key"), r.Header.Get("X-Company-Key")}
+		switch {
+		case strings.HasSuffix(r.URL.Path, "/hello"): // Claude Code tries its connection so, before it has a key.
+		case r.Header.Get("Authorization") == "Bearer "+token || slices.Contains(keys, token):
 			routes.ServeHTTP(w, r)
-		} else {
+		default:
 			w.Header().Set("WWW-Authenticate", `Basic realm="test"`)
 			http.Error(w, "unauthorized", http.StatusUnauthorized)
 		}

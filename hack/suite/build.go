@@ -78,7 +78,7 @@ func goCommand(ctx context.Context, cgo bool, args ...string) *exec.Cmd {
 // reports a failure.
 func prepareImages(ctx context.Context) *sync.WaitGroup {
 	var building sync.WaitGroup
-	for _, image := range [][]string{{"disk", "bookworm"}, {"disk", "trixie"}, {"qemu", "trixie"}} {
+	for _, image := range [][]string{{"disk", "bookworm"}, {"disk", "trixie"}, {"qemu", "trixie"}, {"agents", "trixie"}} {
 		building.Go(func() {
 			cmd := exec.CommandContext(ctx, "hack/image", image...)
 			cmd.Stderr = os.Stderr

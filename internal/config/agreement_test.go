@@ -35,7 +35,7 @@ func newSamples(t *testing.T) samples {
 	t.Chdir(dir)
 	err := os.WriteFile("limits.json", []byte(`{"pids": {"limit": 9}}`), 0o600)
 	file, openErr := os.Open("limits.json")
-	if err := errors.Join(err, openErr); err != nil {
+	if err := errors.Join(err, openErr, os.WriteFile("variables", []byte("A=b\n"), 0o600)); err != nil {
 		t.Fatal(err)
 	}
 	t.Cleanup(func() { _ = file.Close() })
@@ -56,11 +56,11 @@ func (s samples) valuesFor(o *Option) []string {
 		"N":                 {"7", "1e-9", "8"},
 		"LIST":              {"0", "3-1"},
 		"SIGNAL":            {"INT", "99"},
-		"FILE":              {filepath.Join(s.dir, "limits.json")},
+		"FILE":              {filepath.Join(s.dir, "limits.json"), filepath.Join(s.dir, "variables")},
 		"inherit|null|FILE": {"null", filepath.Join(s.dir, "limits.json")},
 		"DIR":               {s.dir},
 		"PATH":              {s.dir},
-		"~/DIR":             {"~/.tool", "/usr"},
+		"[NAME=]~/DIR":      {"~/.tool", "/usr"},
 		"USER":              {"root", "54321"},
 		"GROUP":             {"54321"},
 		"NAME":              {"name", "name.service", strings.Repeat("n", 300)},
@@ -68,7 +68,7 @@ func (s samples) valuesFor(o *Option) []string {
 		"NAME[=VALUE]":      {"A=1", "=1"},
 		"NAME|PREFIX*":      {"KEP*", "A*B"},
 		"KEY=VALUE":         {"k=v", "k=" + strings.Repeat("v", 2000)},
-		"JSON":              {`["true"]`, `[]`},
+		"[NAME=]COMMAND":    {`["true"]`, `[]`, "sleep 600", "db=sleep 600", "db.ready-port=1", "DB=x"},
 		"NAME=VALUE":        {"After=a.service", "MemoryMax=1G", "RuntimeMaxSec=2h", "User=root", "LimitNOFILE=9:8", "Nice=3", "KillMode=none", "Slice=a@b"},
 		"HOST[:PORT]":       {"api.test", "api.test:99999", "@npm", "@nothing"},
 		"PORT[:HOST:PORT]":  {"15432", "15432:db.test:5432", "15432:db.test"},

@@ -56,13 +56,17 @@ func valueAt(spec runner.Spec, field fault.Field) (value reflect.Value, ok bool)
 
 func TestEveryFieldIsInTheSpecAndHasAFlag(t *testing.T) {
 	withoutFlag := map[fault.Field]string{
-		fault.ID:      "cgrun always makes up the id",
-		fault.Sampler: "it holds a Go function",
+		fault.ID:             "cgrun always makes up the id",
+		fault.Sampler:        "it holds a Go function",
+		fault.NamedSidecars:  "the option for Sidecars sets it too",
+		fault.Rlimits:        "a property sets it",
+		fault.IOPriority:     "a property sets it",
+		fault.OOMScoreAdjust: "a property sets it",
 	}
 	names := FieldNames()
 	for _, field := range declaredFields(t) {
-		if field == fault.KeepLeftovers {
-			continue // It is a field of Step alone.
+		if field == fault.KeepLeftovers || field == fault.DenyHosts {
+			continue // It is a field of Step or of Update alone.
 		}
 		if _, ok := valueAt(runner.Spec{}, field); !ok {
 			t.Errorf("there is no %s", field)
@@ -92,7 +96,7 @@ func TestEveryOptionSetsTheFieldThatItDeclares(t *testing.T) {
 		}
 		field := o.Field
 		switch {
-		case field == fault.None:
+		case field == fault.None, field == fault.Log: // The log is opened only at the launch.
 			continue
 		case strings.HasPrefix(string(field), string(fault.Resources)):
 			field = fault.Resources // Limits.Set keeps every ceiling in Resources.Unified.

@@ -30,7 +30,7 @@ func (s *sandboxSettings) options() []Option {
 		list("hide", fault.Hidden, "PATH", "make a path, or all that match a pattern, look empty", &p.Hidden),
 		list("tmpfs", fault.Tmpfs, "DIR", "put an empty, throwaway directory at a path", &p.Tmpfs),
 		toggle("cache", fault.Cache, "keep private caches and package downloads for this project between runs", &p.Cache),
-		list("state", fault.State, "~/DIR", "keep a private version of a directory in home for this project between runs", &p.State),
+		list("state", fault.State, "[NAME=]~/DIR", "keep a private version of a directory in home for this project between runs, and name it in $NAME", &p.State),
 		toggle("toolchains", fault.Toolchains, "show the compilers and interpreters that are installed in home, read-only", &p.Toolchains),
 		choice("git", fault.Git, "allow commits, or protect the whole repository", &s.git, "commit", "ro").withDefault("commit"),
 		choice("net", fault.Network, "the network that the command is in", &s.net, "none", "host").withDefault("none"),

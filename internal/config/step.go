@@ -88,7 +88,7 @@ func newStepDraft(id string, request Request) *draft {
 func (d *draft) completeStep() error {
 	s, caller := &d.Spec, &d.request.Caller
 	if d.Detach && s.ReportFile != "" {
-		return fault.New(report.CodeInvalid, fault.ReportFile, "--report waits for the end of the step, and --detach does not", `"cgrun wait --json" gives its report`)
+		return fault.New(report.CodeInvalid, fault.ReportFile, "--report waits for the end of the step, and --detach does not", `"cgrun wait --json RUN/N" gives its report`)
 	}
 	if d.Detach && d.log != "" {
 		return fault.New(report.CodeInvalid, fault.Log, "--log needs this process to stay, and with --detach it does not", `"cgrun logs" gives the step's output`)

@@ -33,6 +33,7 @@ func probes() []probe {
 			{User, "user", func() error { return unless(os.Geteuid() != 0, "running as root") }},
 			{Disposable, "disposable", func() error { return unless(Current().Has(Disposable), "not a host of hack/test") }},
 			{VM, "vm", func() error { return unless(Current().Has(VM), "not a virtual machine of hack/test") }},
+			{Agents, "agents", func() error { return unless(Current().Has(Agents), "not a host with the agents") }},
 			{Outer, "outer", func() error { return unless(os.Getenv(Variable) == "local", "not the local host of hack/test") }},
 			{GroupSignals, "group-signals", probeGroupSignals},
 			{NoGroupSignals, "no-group-signals", func() error { return unless(probeGroupSignals() != nil, "the kernel has them") }},

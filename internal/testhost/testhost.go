@@ -97,6 +97,7 @@ const (
 	Disposable                         // a test host: alice, bob, hack/guest/packages, and free to change
 	VM                                 // a test host with a kernel of its own, whose settings may change
 	Outer                              // the machine that hack/test was started on, which can boot test hosts
+	Agents                             // a test host that has the coding agents of hack/guest/agents
 )
 
 // String returns the features' names, separated by commas.

@@ -22,7 +22,8 @@ type Policy struct {
 	// the next, apart from the user's own and from every other project's.
 	Cache bool
 	// State names further directories in home to keep in that way, such as
-	// "~/.config/tool". Each is empty in a project's first run.
+	// "~/.config/tool". Each is empty in a project's first run. An entry such as
+	// "TOOL_HOME=~/.tool" also sets that variable to the directory.
 	State []string
 	// Toolchains shows, read-only, the compilers and interpreters that pyenv, uv,
 	// pipx, nvm, asdf, mise, rustup and Go have installed for the user, and the

@@ -86,7 +86,7 @@ type Builder struct {
 	// Missing lists the host's directories that must be created before the launch.
 	Missing  []MissingDir
 	Warnings []string
-	// Variables, each NAME=VALUE, tell the toolchains that are shown where they are.
+	// Variables, each NAME=VALUE, tell programs where their toolchains and their state are.
 	Variables []string
 
 	policy Policy

@@ -152,7 +152,7 @@ func (b *Builder) addWorkingDir() error {
 		// A profile writes "." to mean the project, and does not expect a home directory.
 		if r.Kind == ReadOnly && r.text == "." && b.isHome(r.Path) {
 			return fault.New(report.CodeUnsafe, fault.Dir, fmt.Sprintf("the working directory %s is a home directory, whose keys the sandbox does not show unasked", r.Path),
-				"run from a project's directory, or in place of "+fault.ReadOnly.Is(".")+" write "+fault.ReadOnly.Is(r.Path))
+				"run from a project's directory, or in place of "+fault.ReadOnly.Is(".")+" write "+fault.ReadOnly.ToPaste(r.Path))
 		}
 		named = named || r.Path == b.Dir.Path
 	}

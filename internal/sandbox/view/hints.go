@@ -79,11 +79,11 @@ func (h *hinter) add(p hostfs.Resolved, reason string) {
 		return
 	}
 	h.named = append(h.named, path)
-	remedy := fault.ReadOnly.Is(path)
+	remedy := fault.ReadOnly.ToPaste(path)
 	if !h.policy.Toolchains && h.isInToolchain(p.Path) {
 		remedy = fault.Toolchains.Is("true")
 	} else if path == p.Path && isProgram(p) {
-		remedy = fault.ReadOnly.Is(h.installation(p).Path)
+		remedy = fault.ReadOnly.ToPaste(h.installation(p).Path)
 	}
 	h.hints = append(h.hints, fmt.Sprintf("the sandbox does not show %s, which %s; if the command failed for that reason, add %s", path, reason, remedy))
 }

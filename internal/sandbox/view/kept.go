@@ -32,7 +32,7 @@ func (b *Builder) addCaches() error {
 			source = owner.ProjectCache(b.Dir.Path)
 		}
 		// Whatever else the view has here, such as the user's real cache, was asked for.
-		if real, _ := b.Files.Resolve(path); b.View.Covering(path).Path != b.Home.Path || b.View[real.Path].fromPolicy {
+		if onHost, _ := b.Files.Resolve(path); b.View.Covering(path).Path != b.Home.Path || b.View[onHost.Path].fromPolicy {
 			continue
 		}
 		if err := b.keep(fault.Cache, path, source); err != nil {
@@ -48,26 +48,38 @@ func (b *Builder) addState() error {
 		refuse := func(why, remedy string) error {
 			return fault.New(report.CodeInvalid, fault.State, fault.State.Is(text)+": "+why, remedy)
 		}
-		name, inHome := b.belowHome(text)
+		variable, dir := splitState(text)
+		name, inHome := b.belowHome(dir)
 		path := filepath.Join(b.Home.Path, name)
-		real, _ := b.Files.Resolve(path)
+		if variable != "" {
+			b.Variables = append(b.Variables, variable+"="+path)
+		}
+		onHost, _ := b.Files.Resolve(path)
 		switch {
 		case b.Home.Path == FallbackHome:
 			return refuse("the user has no home directory of their own", "set HOME")
 		case !inHome:
 			return refuse("not a directory below the home directory "+b.Home.Path, "")
-		case real.Info != nil && !real.IsDir():
+		case onHost.Info != nil && !onHost.IsDir():
 			return refuse("only a directory can be kept", "name the directory that the file is in")
-		case real.Path == b.Dir.Path, b.View[real.Path].fromPolicy:
+		case onHost.Path == b.Dir.Path, b.View[onHost.Path].fromPolicy:
 			continue
-		case real.Info == nil && b.View.Access(real.Path) == ReadOnly:
-			return refuse(real.Path+" is absent from a read-only directory", "create it first")
+		case onHost.Info == nil && b.View.Access(onHost.Path) == ReadOnly:
+			return refuse(onHost.Path+" is absent from a read-only directory", "create it first")
 		}
 		if err := b.keep(fault.State, path, b.owner().ProjectState(b.Dir.Path, name)); err != nil {
 			return err
 		}
 	}
 	return nil
+}
+
+// splitState reads DIR or NAME=DIR.
+func splitState(text string) (variable, dir string) {
+	if variable, dir, ok := strings.Cut(text, "="); ok && !strings.ContainsAny(variable, "/~.") {
+		return variable, dir
+	}
+	return "", text
 }
 
 // belowHome returns a path of the policy as a name relative to the home directory.

@@ -55,7 +55,7 @@ func (b *Builder) OwnSSHIncludes() {
 	}
 	const dir = "/etc/ssh"
 	paths := []string{dir + "/ssh_config"}
-	for i := 0; i < min(len(paths), maxSSHIncludes); i++ {
+	for i := 0; i < min(len(paths), maxSSHIncludes); i++ { //nolint:intrange // The list grows.
 		p, err := b.Files.Resolve(paths[i])
 		// A copy must not make ssh accept a file that it refuses outside.
 		if err != nil || !p.IsFile() || hostfs.Owner(p.Info) != 0 || p.Info.Mode()&0o022 != 0 || b.View.Access(p.Path) != ReadOnly {

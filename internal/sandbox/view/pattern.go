@@ -177,7 +177,7 @@ func (b *Builder) IdleHiding() (warnings []string) {
 			if !isOptional("-" + quiet) {
 				quiet = "./" + quiet
 			}
-			warnings = append(warnings, fmt.Sprintf("%s hid nothing, since there is no %s; if it may be absent, write %s", r, r.Path, fault.Hidden.Is("-"+quiet)))
+			warnings = append(warnings, fmt.Sprintf("%s hid nothing, since there is no %s; if it may be absent, write %s", r, r.Path, fault.Hidden.ToPaste("-"+quiet)))
 		}
 	}
 	return warnings

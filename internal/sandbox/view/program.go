@@ -52,7 +52,7 @@ func (b *Builder) showProgram(p hostfs.Resolved, depth int) error {
 		return b.refuseHidden(path, p)
 	}
 	if b.View.IsConcealed(p.Path) {
-		return fault.New(report.CodeInvalid, fault.Command, "the sandbox hides "+p.Path, "add "+fault.ReadOnly.Is(b.installation(p).Path))
+		return fault.New(report.CodeInvalid, fault.Command, "the sandbox hides "+p.Path, "add "+fault.ReadOnly.ToPaste(b.installation(p).Path))
 	}
 	if b.View.Access(p.Path) == Hidden {
 		b.View.Show(b.installation(p))
@@ -92,7 +92,7 @@ func (b *Builder) refuseHidden(who string, p hostfs.Resolved) error {
 			path = symlink.Path
 		}
 	}
-	return fault.New(report.CodeUnsafe, fault.Command, fmt.Sprintf("%s needs %s, which is outside the sandbox", who, path), "add "+fault.ReadOnly.Is(path))
+	return fault.New(report.CodeUnsafe, fault.Command, fmt.Sprintf("%s needs %s, which is outside the sandbox", who, path), "add "+fault.ReadOnly.ToPaste(path))
 }
 
 // installation returns the directory that a program cannot run without, or

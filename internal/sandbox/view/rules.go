@@ -73,7 +73,7 @@ func (p Policy) rules() []rule {
 // Validate refuses a path that would be wrong on any host.
 func (p Policy) Validate() error {
 	for _, text := range p.State {
-		if !strings.HasPrefix(text, "~/") && !filepath.IsAbs(text) || strings.ContainsRune(text, 0) {
+		if _, dir := splitState(text); !strings.HasPrefix(dir, "~/") && !filepath.IsAbs(dir) || strings.ContainsRune(text, 0) {
 			return fault.New(report.CodeInvalid, fault.State, fault.State.Is(strconv.Quote(text))+": not a directory below the home directory", "begin it with ~/")
 		}
 	}

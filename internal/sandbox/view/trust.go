@@ -34,7 +34,7 @@ func (b *Builder) checkSymlinks(field fault.Field, text string, p hostfs.Resolve
 	if path, linked := b.UntrustedSymlink(p); linked {
 		return fault.New(report.CodeUnsafe, field,
 			fmt.Sprintf("%s: the link %s, which a sandbox could have made, leads to %s", field.Is(text), path, p.Path),
-			"if that is what you want, write "+field.Is(p.Path))
+			"if that is what you want, write "+field.ToPaste(p.Path))
 	}
 	return nil
 }
