@@ -77,7 +77,7 @@ func newAPI(t *testing.T, o apiOptions) *api {
 	t.Cleanup(origin.Close)
 	config := secret.Config{Headers: []string{"x-company-key"}, Roots: company.Authority(), Secrets: []secret.Secret{
 		{Name: "TOKEN", Value: realValue, Hosts: []policy.Target{r.target}},
-		{Name: "OTHER", Value: "the-other-value", Hosts: []policy.Target{{Host: "other.test"}, {Host: r.target.Host, Port: 1}}},
+		{Name: "OTHER", Value: "the-other-value", Hosts: []policy.Target{{Host: "other.test"}, {Host: r.target.Host, Addr: r.target.Addr, Port: 1}}},
 	}}
 	if o.untrustedAuthority {
 		config.Roots = nil

@@ -29,12 +29,12 @@ const (
 // intercept serves a client of a host that has a secret, and closes r. A protocol that begins
 // with neither TLS nor HTTP, such as ssh, is carried as for any other host.
 func (s *server) intercept(c *client, early []byte, r *remote) {
-	o, ok := readOpening(c, r, early)
-	if ok && (o.isTLS() || o.isHTTP()) {
+	switch o, ok := readOpening(c, r, early); {
+	case ok && (o.isTLS() || o.isHTTP()):
 		(&session{server: s, client: c, target: r.target, encrypted: o.isTLS()}).serve(o.fromClient, r)
-	} else if ok && write(c, o.fromServer, new(atomic.Int64)) == nil {
+	case ok && write(c, o.fromServer, new(atomic.Int64)) == nil:
 		s.carryBytes(c, o.fromClient, r)
-	} else {
+	default:
 		reset(c.TCPConn)
 		_ = r.Close()
 	}

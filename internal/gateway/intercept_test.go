@@ -88,9 +88,9 @@ func TestAWebSocketGetsTheValueAndCarriesBothWays(t *testing.T) {
 
 func TestTheClientGetsTheProtocolThatTheServerChose(t *testing.T) {
 	for _, noHTTP2 := range []bool{false, true} {
-		reply := sure(newAPI(t, apiOptions{noHTTP2: noHTTP2}).transport(true).RoundTrip(newRequest("GET", "https://loopback.test/", nil)))
+		reply := sure(newAPI(t, apiOptions{noHTTP2: noHTTP2}).client(true).RoundTrip(newRequest("GET", "https://loopback.test/", nil)))
 		_ = reply.Body.Close()
-		if reply.StatusCode != 200 || (reply.ProtoMajor == 1) != noHTTP2 {
+		if reply.StatusCode != http.StatusOK || (reply.ProtoMajor == 1) != noHTTP2 {
 			t.Errorf("without HTTP/2 is %v: got %s %s", noHTTP2, reply.Proto, reply.Status)
 		}
 	}

@@ -64,7 +64,7 @@ func TestRequestsThatCouldGiveTheValueAwayAreRefused(t *testing.T) {
 		"trace / HTTP/1.1\r\nHost: loopback.test":                                 403,
 		"TRACK / HTTP/1.1\r\nHost: loopback.test":                                 403,
 		"GET / HTTP/1.1\r\nHost: loopback.test\r\nX-HTTP-Method-Override: TRACE":  403,
-		"CONNECT loopback.test:443 HTTP/1.1\r\nHost: loopback.test":               403,
+		"CONNECT " + r.target.String() + " HTTP/1.1\r\nHost: loopback.test":       403,
 		"GET / HTTP/1.1\r\nHost: loopback.test\r\nX: " + strings.Repeat("x", 8e4): 431,
 	} {
 		if got := sendRaw(t, tls.Client(r.connect(), r.tlsConfig()), head+"\r\n"+bearer()+"\r\n\r\n"); got != want {

@@ -146,16 +146,16 @@ func (s *server) serve(l *net.TCPListener, handle func(*client)) {
 	s.listeners = append(s.listeners, l)
 	s.busy.Go(func() {
 		for {
-			conn, err := l.AcceptTCP()
-			if errors.Is(err, os.ErrDeadlineExceeded) {
+			switch conn, err := l.AcceptTCP(); {
+			case errors.Is(err, os.ErrDeadlineExceeded):
 				// A client may have sent its data and gone while it waited in the queue.
 				if !hasQueuedClient(l) {
 					return
 				}
 				_ = l.SetDeadline(time.Time{})
-			} else if err != nil {
+			case err != nil:
 				time.Sleep(acceptPause)
-			} else {
+			default:
 				c := s.admit(conn)
 				s.busy.Add(1)
 				free := c.free

@@ -117,21 +117,20 @@ type end struct {
 	shut atomic.Bool
 }
 
-// pour copies one direction, passes its end on, and reports whether that was an orderly one.
-func pour(to, from *end, moved *atomic.Int64) bool {
+// pour copies one direction, and passes its end on.
+func pour(to, from *end, moved *atomic.Int64) {
 	err := copyStream(to.conn, from.conn, moved)
 	// Only one call gets a socket's error. If that was a write, the read sees an end of file.
 	if errors.Is(err, io.EOF) && (!disconnected(from.socket) || from.shut.Load()) {
 		to.shut.Store(true)
 		closeWrite(to.conn)
-		return true
+		return
 	}
 	// If the destination has failed, the other direction still has its last words to pass on.
 	if !errors.Is(err, errCannotWrite) {
 		flush(to.socket)
 		reset(to.socket)
 	}
-	return false
 }
 
 // join copies both ways until both have ended, or the client is gone. The client's data goes

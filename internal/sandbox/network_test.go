@@ -37,12 +37,12 @@ func TestThereIsNoNetworkByDefault(t *testing.T) {
 	b.inside(`no curl -s $SERVER; test -z "$http_proxy"`)
 }
 
-func TestTheProxyIsTheOnlyWayOut(t *testing.T) {
+func TestTheGatewayIsTheOnlyWayOut(t *testing.T) {
 	b := newBench(t)
 	b.policy.AllowHosts = []string{b.serve("ALLOWED")}
 	other := b.serve("OTHER")
 	o := b.inside(`curl -sSf $ALLOWED; curl -sSf --proxytunnel $ALLOWED/tunnel >tunnelled; grep -q served tunnelled
-		no curl -s --noproxy '*' $ALLOWED; no curl -sf --proxytunnel $OTHER; curl -si $OTHER`)
+		curl -sSf --noproxy '*' $ALLOWED; no curl -s --noproxy '*' $OTHER; no curl -sf --proxytunnel $OTHER; curl -si $OTHER`)
 	contains(t, o.output, "ALLOWED served", "403", "--allow-host "+other)
 	if n := o.report.Network; n.Mode != "proxy" || n.DeniedTotal != 2 || !slices.Equal(n.Denied, []report.Denial{{Host: "127.0.0.1", Count: 2}}) {
 		t.Errorf("the report has %+v", n)

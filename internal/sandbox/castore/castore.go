@@ -156,7 +156,7 @@ func (s *Store) carryDirs() {
 			continue
 		}
 		if usable = false; s.builder.Files.Exists(dir) {
-			s.warn("%s names %s, which the sandbox does not show; add %s", opensslDirs, dir, fault.ReadOnly.Is(dir))
+			s.warn("%s names %s, which the sandbox does not show; add %s", opensslDirs, dir, fault.ReadOnly.ToPaste(dir))
 		}
 	}
 	if usable {
