@@ -133,13 +133,6 @@ func (b *bench) bareKill(n int) (float64, error) {
 	return millisecondsSince(start), os.Remove(dir)
 }
 
-func (b *bench) capture() error {
-	size := b.scaled(2048, 32)
-	source := fmt.Sprintf("dd if=/dev/zero bs=1M count=%d status=none", size)
-	return compare(fmt.Sprintf("capture %d MiB into 64 KiB", size), "a pipe into `cat`", "ms", b.scaled(9, 1),
-		timedLine("cgrun --capture 64K -- "+source), timed("sh", "-c", source+" | cat"))
-}
-
 func (b *bench) memory() error {
 	whileAsleep := func(launcher string) trial {
 		return func() (float64, error) {

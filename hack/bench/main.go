@@ -48,6 +48,10 @@ func (b *bench) parts() []part {
 		{"exec", comparisonHeader, b.exec},
 		{"stop", comparisonHeader, b.stop},
 		{"capture", comparisonHeader, b.capture},
+		{"relay", comparisonHeader, b.relay},
+		{"terminal", comparisonHeader, b.terminal},
+		{"gateway", comparisonHeader, b.gateway},
+		{"snapshot", comparisonHeader, b.snapshot},
 		{"memory", comparisonHeader, b.memory},
 		{"wakeups", comparisonHeader, b.wakeups},
 		{"phases", phasesHeader, b.phases},
@@ -65,6 +69,8 @@ func main() {
 	run := measure
 	if len(os.Args) > 1 && os.Args[1] == crowdCommand {
 		run = crowd
+	} else if len(os.Args) > 1 && os.Args[1] == clientCommand {
+		run = client
 	}
 	if err := run(); err != nil {
 		log.Fatal(err)
