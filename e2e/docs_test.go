@@ -96,7 +96,11 @@ func TestDocsFlags(t *testing.T) {
 		lines := strings.ReplaceAll(strings.Join(blocks(page, "sh"), ""), "\\\n", " ")
 		for _, match := range regexp.MustCompile(`(?m)(?:^|[ (])cgrun((?: [a-z]+)*) +(-[^#|;\n]*)`).FindAllStringSubmatch(lines, -1) {
 			subcommand := strings.Fields(match[1])
-			help := a.run("0", append(append([]string{"cgrun"}, subcommand[:min(1, len(subcommand))]...), "--help")...).stdout
+			topic := "flags"
+			if len(subcommand) > 0 && subcommand[0] != "run" && subcommand[0] != "open" {
+				topic = subcommand[0]
+			}
+			help := a.run("0", "cgrun", "help", topic).stdout
 			flags, _, _ := strings.Cut(" "+match[2]+" ", " -- ")
 			for _, flag := range regexp.MustCompile(` --?[a-zA-Z][a-z-]*`).FindAllString(flags, -1) {
 				if !regexp.MustCompile(flag + `[ ,\n[=]`).MatchString(help) {
@@ -128,14 +132,15 @@ func TestDocsGo(t *testing.T) {
 			if !strings.HasPrefix(code, "func main") {
 				code = "func main() {\nctx := context.Background()\n" + code + "fmt.Print(result)\nlog.Print(err)\n}"
 			}
-			header := "package main\n"
+			var header strings.Builder
+			header.WriteString("package main\n")
 			const pkg = "github.com/cgrun/cgrun/pkg/"
 			for _, path := range []string{"context", "errors", "fmt", "log", "os", "time", pkg + "bwrap", pkg + "report", pkg + "runner", pkg + "scope"} {
 				if regexp.MustCompile(`\b` + filepath.Base(path) + `\.[A-Z]`).MatchString(code) {
-					header += `import "` + path + "\"\n"
+					header.WriteString(`import "` + path + "\"\n")
 				}
 			}
-			must.Do(t, os.WriteFile(a.path("main.go"), []byte(header+code), 0o600))
+			must.Do(t, os.WriteFile(a.path("main.go"), []byte(header.String()+code), 0o600))
 			a.run("0", "go", "-C", clone, "build", "-o", os.DevNull, a.path("main.go"))
 		}
 	})

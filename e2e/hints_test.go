@@ -50,7 +50,7 @@ func hintCases(server string) map[string]hintCase {
 		"a user without group":        {testhost.Root, `cgrun --uid 54321 -- true`, `give (.*) too`, `cgrun --uid 54321 @ 54321 -- true`},
 		"the system's manager":        {testhost.User | testhost.Systemd, `cgrun --system -- true`, `use (\S+), or`, `cgrun @ -- true`},
 		"the same, by sudo":           {testhost.Sudo | testhost.User | testhost.Systemd | testhost.Disposable, `cgrun --system -- true`, `run with sudo and (.*)`, `sudo "$(command -v cgrun)" --system @ -- true`},
-		"a hidden program":            {testhost.Bwrap, tool + `cgrun --sandbox -- ` + awkward + `/tool`, `; add (.*)`, `cgrun --sandbox @ -- ` + awkward + `/tool`},
+		"a hidden program":            {testhost.Bwrap, tool + `ln -s ` + awkward + `/tool link; cgrun --sandbox -- ./link`, `; add (.*)`, `cgrun --sandbox @ -- ./link`},
 		"a link in the project":       {testhost.Bwrap, tool + `ln -s ` + awkward + ` link; cgrun --ro link -- true`, `, write (.*)`, `cgrun @ -- link/tool`},
 		"a home directory":            {testhost.Bwrap, `cd; cgrun --sandbox -- true`, `or add (.*) or `, `cd; cgrun --sandbox @ -- true`},
 		"a throwaway home":            {testhost.Bwrap, `cd; cgrun --sandbox -- true`, `or add .* or (.*)`, `cd; cgrun --sandbox @ -- true`},
@@ -98,10 +98,12 @@ func TestQuotedCommandsRun(t *testing.T) {
 		}
 		// Each command gets a run of its own, which has ended if the command would wait for that.
 		script := `run=$(cgrun open); trap 'cgrun stop $run' EXIT; `
-		if words[1] == "wait" || words[1] == "logs" {
-			script = `run=$(cgrun --detach -- true); cgrun wait $run; `
+		if words[1] == "wait" || words[1] == "logs" || words[1] == "diff" {
+			script = `run=$(cgrun --detach --snapshot -- true); cgrun wait $run; `
+		} else if strings.HasPrefix(command, "cgrun exec --") && !strings.Contains(command, "--help") {
+			script = "cgrun -- " // It names no run, so it is meant for a command within one.
 		}
-		line := strings.NewReplacer("COMMAND", "true", "NAME", "agent", "%d", "$(cgrun exec $run --keep-leftovers -- sh -c 'sleep 600 >&- 2>&- & echo $!')").Replace(command)
+		line := strings.NewReplacer("COMMAND", "true", "NAME", "agent", "TOPIC", "time", "--pid %s", "--pid $(cgrun exec $run --keep-leftovers -- sh -c 'sleep 600 >&- 2>&- & echo $!')").Replace(command)
 		line = placeholder.ReplaceAllLiteralString(line, "$run")
 		if got := a.start("hint", "bash", "-c", script+line).wait(); got.status != "0" {
 			t.Errorf("%s: %q exits with %s: %s", place, command, got.status, got.stderr)

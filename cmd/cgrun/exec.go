@@ -20,7 +20,7 @@ import (
 func newExecCommand(commandLine []string) *cobra.Command {
 	cmd := (&launch{verb: execVerb}).newCommand(commandLine, &cobra.Command{
 		Use:   "exec [RUN] [flags] -- COMMAND [ARG...]",
-		Short: "Run a further command in a live run, with limits and evidence of its own",
+		Short: "Run a further command in a live run, with its own limits and proof",
 		Long: `Run a command as a step of a live run. A step has its own process group,
 subreaper and cgroup, and so its own ceilings, timeout and verdict. Its
 environment, user, directory and sandbox are the run's. If this process dies,

@@ -2,6 +2,8 @@ package main
 
 import (
 	"fmt"
+	"os"
+	"slices"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -18,34 +20,23 @@ Durations are like 1.5, 90s, 2m30s or "1h 30min", and sizes like 512M or 1.5G.
 
 Exit status:
   the command's, or 128+n  it ended or was stopped, and nothing is left
+  121                      a sidecar did not get ready, or a required one ended
   122                      it succeeded, but left processes (--fail-on-leak)
   123                      cleanup is not clean; this overrides all others
   124                      cgrun ended it at a time or output limit
   125                      cgrun refused or failed
   126, 127                 the command could not be executed, or was not found`
 
-const runExamples = `  # Leave nothing behind
-  cgrun -- make test
-  cgrun -v --timeout 10min --report run.json -- go test ./...
+const runExamples = `  cgrun -- make test
+  cgrun --timeout 10min --memory 2G --report run.json -- go test ./...
+  cgrun --sidecar db=redis-server --sidecar db.ready-port=6379 -- pytest
+  cgrun --sandbox --toolchains --allow-host @npm -- npm ci
+  cgrun --profile claude -- claude`
 
-  # Limit the whole tree
-  cgrun --memory 2G --cpus 1.5 --pids 500 -- npm run build
-  cgrun --scope -p MemoryMax=50% -p CPUQuota=150% -- make
+// commonFlags are the ones that "cgrun run --help" shows.
+const commonFlags = "timeout memory cpus pids fail-on-leak setenv sidecar sandbox rw allow-host snapshot unit detach report verbose profile"
 
-  # Get the result as data
-  cgrun --json --capture 64K --idle-timeout 2min -- ./build.sh
-  sudo cgrun --profile query --uid nobody -- /usr/libexec/helper status
-
-  # Keep a server for just as long as its test
-  cgrun --profile fixture --sidecar '["redis-server"]' -- pytest
-
-  # Confine a coding agent
-  cgrun --sandbox --allow-host api.example.com -- my-agent
-
-  # Run in the background
-  cgrun --detach --wait-all -- ./start-server.sh`
-
-// runHelp is the help of run, and of cgrun itself, which adds the subcommands.
+// runHelp is the help of run, and of cgrun itself, which has the subcommands in place of flags.
 func runHelp(cmd *cobra.Command) string {
 	var b strings.Builder
 	b.WriteString("Usage: cgrun [run] [flags] [--] COMMAND [ARG...]\n")
@@ -60,8 +51,57 @@ func runHelp(cmd *cobra.Command) string {
 				fmt.Fprintf(&b, "  %-12s%s\n", sub.Name(), sub.Short)
 			}
 		}
+		b.WriteString("\n\"cgrun run --help\" shows the common flags.")
+	} else {
+		b.WriteString(topicsHelp([]config.Topic{commonTopic()}))
 	}
-	return b.String() + topicsHelp(config.Topics())
+	fmt.Fprintf(&b, "\n\"cgrun help flags\" shows every flag, and \"cgrun help TOPIC\" those of one topic:\n  %s\n", strings.Join(topicNames(), " "))
+	return b.String()
+}
+
+func commonTopic() config.Topic {
+	common := config.Topic{Title: "Common flags"}
+	all := config.Options()
+	for name := range strings.FieldsSeq(commonFlags) {
+		common.Options = append(common.Options, *all[slices.IndexFunc(all, func(o *config.Option) bool { return o.Name == name })])
+	}
+	return common
+}
+
+// topicNames has a word for each of config.Topics.
+func topicNames() (names []string) {
+	for _, t := range config.Topics() {
+		name := strings.ToLower(t.Title)
+		if strings.Contains(name, "systemd-run") {
+			name = "systemd-run"
+		}
+		names = append(names, name)
+	}
+	return names
+}
+
+// newHelpCommand takes the place of cobra's, which knows only subcommands.
+func newHelpCommand() *cobra.Command {
+	return &cobra.Command{
+		Use:       "help [SUBCOMMAND | TOPIC | flags]",
+		Short:     "Show the help of a subcommand, or the flags of a topic",
+		ValidArgs: append(topicNames(), "flags"),
+		RunE: func(cmd *cobra.Command, args []string) error {
+			topics, wanted := config.Topics(), strings.Join(args, " ")
+			if i := slices.Index(topicNames(), wanted); i >= 0 {
+				topics = topics[i : i+1]
+			} else if wanted != "flags" {
+				sub, rest, err := cmd.Root().Find(args)
+				if err != nil || len(rest) > 0 {
+					return fmt.Errorf(`there is no help on %q; see "cgrun --help"`, wanted)
+				}
+				sub.InitDefaultHelpFlag()
+				return sub.Help()
+			}
+			_, err := os.Stdout.WriteString(strings.TrimPrefix(topicsHelp(topics), "\n"))
+			return err
+		},
+	}
 }
 
 // verbHelp is the help of a verb whose flags are options of package config.

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"math"
 	"os"
 	"strings"
 	"unicode/utf8"
@@ -20,6 +21,7 @@ import (
 
 func newLogsCommand() *cobra.Command {
 	var follow bool
+	var tail uint
 	cmd := naming(false, &cobra.Command{
 		Use:   "logs RUN",
 		Short: "Print the output of a detached run",
@@ -33,7 +35,11 @@ the exact bytes.`,
 			if err != nil {
 				return err
 			}
-			switch err := printLog(cmd.Context(), r, follow); {
+			lines := inventory.AllLines
+			if cmd.Flags().Changed("tail") {
+				lines = int(min(tail, math.MaxInt32))
+			}
+			switch err := printLog(cmd.Context(), r, follow, lines); {
 			case errors.Is(err, inventory.ErrNoLog):
 				return fmt.Errorf("%w; only a run started with --detach keeps one", err)
 			case errors.Is(err, context.Canceled):
@@ -44,22 +50,23 @@ the exact bytes.`,
 		},
 	})
 	cmd.Flags().BoolVarP(&follow, "follow", "f", false, "go on printing until the run ends")
+	cmd.Flags().UintVarP(&tail, "tail", "n", 0, "start with the last `N` lines")
 	return cmd
 }
 
 // printLog returns context.Canceled if the reader of stdout leaves while there is
 // nothing to print. Otherwise the next write finds that out, by SIGPIPE.
-func printLog(ctx context.Context, r inventory.Run, follow bool) error {
+func printLog(ctx context.Context, r inventory.Run, follow bool, lines int) error {
 	if follow {
 		var cancel context.CancelFunc
 		ctx, cancel = whileStdoutIsRead(ctx)
 		defer cancel()
 	}
 	if !term.IsTerminal(unix.Stdout) {
-		return r.Log(ctx, os.Stdout, follow)
+		return r.Log(ctx, os.Stdout, follow, lines)
 	}
 	safe := &escaper{to: os.Stdout}
-	return cmp.Or(r.Log(ctx, safe, follow), safe.Close())
+	return cmp.Or(r.Log(ctx, safe, follow, lines), safe.Close())
 }
 
 // whileStdoutIsRead returns a context that ends when the reader of stdout leaves.

@@ -39,6 +39,9 @@ func findRun(name string) (inventory.Run, error) {
 
 // withListHint says where to look, if err is that a name means no run.
 func withListHint(err error) error {
+	if number, ok := errors.AsType[inventory.NumberError](err); ok {
+		return fmt.Errorf(`%w; see "cgrun list --all --foreign", or "cgrun inspect --pid %s"`, err, string(number))
+	}
 	if errors.Is(err, inventory.ErrNoMatch) {
 		return fmt.Errorf(`%w; see "cgrun list --all --foreign"`, err)
 	}

@@ -25,7 +25,9 @@ func (l *launch) inTurn(start func() error) error {
 		return start()
 	}
 	locks, err := live.OpenUnitLock()
-	defer locks.File.Close()
+	if err == nil {
+		defer locks.File.Close()
+	}
 	patience, began := l.timeLimits().WallTime(), time.Now()
 	for announced := l.Quiet; err == nil; time.Sleep(turnInterval) {
 		var free bool

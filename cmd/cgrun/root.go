@@ -103,6 +103,7 @@ func newRoot(args []string) *cobra.Command {
 	root.AddCommand(run, open, exec, newTimeoutCommand(), newShellCommand(), newEventsCommand(), newUpdateCommand(), newServeCommand(), newProfileCommand())
 	root.AddCommand(operationCommands()...)
 	addCompletionCommand(root)
+	root.SetHelpCommand(newHelpCommand())
 
 	plainHelp := root.HelpFunc()
 	root.SetHelpFunc(func(cmd *cobra.Command, args []string) {
@@ -127,7 +128,7 @@ func unknownCommand(cmd *cobra.Command, args []string) error {
 	if near := cmd.SuggestionsFor(args[0]); len(near) > 0 {
 		return fmt.Errorf("unknown subcommand %q; did you mean %q? To run a program, put -- before it", args[0], near[0])
 	}
-	return fmt.Errorf("unknown subcommand %q; to run a program: cgrun -- %s", args[0], text.Command(args[:1]))
+	return fmt.Errorf("unknown subcommand %q; to run a program: cgrun -- %s", args[0], text.Command(args))
 }
 
 // version is the module's, which the Go tool derives from the repository.

@@ -179,5 +179,5 @@ func (l *launch) badFlag(arg string, err error) error {
 	if near, isClose := config.Nearest(strings.TrimLeft(flag, "-")); isClose {
 		return fmt.Errorf("unknown flag %s; did you mean --%s?", flag, near)
 	}
-	return fmt.Errorf(`unknown flag %s; see "cgrun --help"`, flag)
+	return fmt.Errorf(`unknown flag %s; see "cgrun help flags"`, flag)
 }

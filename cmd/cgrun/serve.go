@@ -18,7 +18,7 @@ import (
 func newServeCommand() *cobra.Command {
 	return &cobra.Command{
 		Use:   "serve",
-		Short: "Open runs and start steps for a program, by JSON-RPC on stdin and stdout",
+		Short: "Open runs and start steps for a program, by JSON-RPC on stdio",
 		Long: `Answer JSON-RPC 2.0 requests, one a line, on stdin and stdout. The methods are
 open, exec, start, write, resize, signal, wait, stop, cancel, update and close.
 

@@ -129,7 +129,7 @@ func (t *top) table(loads []inventory.RunLoad, width int) []string {
 	}
 	var rows [][]string
 	add := func(names []string, load inventory.Load, command string) {
-		row := append(names, loadCells(load)...)
+		row := slices.Concat(names, loadCells(load))
 		for i := range row {
 			row[i] = cmp.Or(fit(text.Line(row[i]), longestUnit), "-")
 		}

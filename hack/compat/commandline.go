@@ -51,6 +51,11 @@ func (b binary) help(verb []string) string {
 	if err != nil {
 		return ""
 	}
+	if slices.Equal(verb, []string{"run"}) {
+		// Its own help has only the common flags.
+		all, _ := b.command("help", "flags").Output()
+		text = append(text, all...)
+	}
 	return string(text)
 }
 

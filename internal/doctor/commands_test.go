@@ -19,14 +19,14 @@ func TestThePrintedAppArmorProfileIsTheShippedOne(t *testing.T) {
 	must.Do(t, exec.CommandContext(t.Context(), "sh", "-c", command).Run())
 	written, err := os.ReadFile(file)
 	must.Do(t, err)
-	var want string
+	var want strings.Builder
 	for line := range strings.Lines(string(shipped)) {
 		if line = strings.TrimSpace(line); line != "" && line[0] != '#' && !strings.HasPrefix(line, "include if exists") {
-			want += line + "\n"
+			want.WriteString(line + "\n")
 		}
 	}
-	if string(written) != want {
-		t.Errorf("got\n%swant\n%s", written, want)
+	if string(written) != want.String() {
+		t.Errorf("got\n%swant\n%s", written, want.String())
 	}
 }
 

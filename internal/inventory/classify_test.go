@@ -70,8 +70,7 @@ func TestAnEndedRunIsAbandonedOnlyIfItsScopeStays(t *testing.T) {
 	// The standby removes the scope a moment after the supervisor has exited.
 	c, err := scope.Open(dir)
 	must.Do(t, err)
-	defer c.Close()
-	time.AfterFunc(settleWait/20, func() { _ = c.Remove() })
+	time.AfterFunc(settleWait/20, func() { _, _ = c.Remove(), c.Close() })
 	wantStates(t, inv)
 }
 

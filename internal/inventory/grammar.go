@@ -49,7 +49,7 @@ func (g grammar) resolve(name string, runs []Run) (Run, error) {
 	case len(found) > 1:
 		return Run{}, ambiguous(name, found)
 	case isNumber:
-		return Run{}, fmt.Errorf("%w %q, and a process number never names a run", ErrNoMatch, name)
+		return Run{}, fmt.Errorf("%w %q, and %w", ErrNoMatch, name, NumberError(name))
 	}
 	return Run{}, fmt.Errorf("%w %q", ErrNoMatch, name)
 }
@@ -217,3 +217,8 @@ func ambiguous(name string, runs []Run) error {
 	}
 	return fmt.Errorf("%q matches %d runs: %s", name, len(runs), strings.Join(choices, ", "))
 }
+
+// NumberError is a name that matched nothing, and may have been meant as a process's number.
+type NumberError string
+
+func (NumberError) Error() string { return "a process number never names a run" }

@@ -13,17 +13,13 @@ import (
 // ErrNoLog is wrapped by Log for a run that is not known to be detached.
 var ErrNoLog = errors.New("no log")
 
-// Log copies the output of a detached run to w, with a line wherever it was
-// cut. With follow, it goes on until the run has ended.
-func (r Run) Log(ctx context.Context, w io.Writer, follow bool) error {
-	return r.LogTail(ctx, w, follow, AllLines)
-}
-
-// AllLines makes LogTail start at the beginning.
+// AllLines makes Log start at the beginning.
 const AllLines = -1
 
-// LogTail is Log from that many lines before the present end.
-func (r Run) LogTail(ctx context.Context, w io.Writer, follow bool, lines int) error {
+// Log copies the output of a detached run to w, with a line wherever it was
+// cut. With follow, it goes on until the run has ended.
+// It starts that many lines before the present end.
+func (r Run) Log(ctx context.Context, w io.Writer, follow bool, lines int) error {
 	log, err := r.openLog()
 	switch missing := errors.Is(err, fs.ErrNotExist); {
 	case missing && r.step != nil:

@@ -29,8 +29,8 @@ type stepOfRun struct {
 // findStep takes a name of the form RUN/N. It reports false for any other.
 func findStep(name string, find func(string) (Run, error)) (r Run, isStep bool, err error) {
 	cut := strings.LastIndexByte(name, '/')
-	number, err := strconv.ParseUint(name[cut+1:], 10, 31)
-	if cut < 1 || err != nil || number == 0 {
+	number, badNumber := strconv.ParseInt(name[cut+1:], 10, 32)
+	if isNumber := badNumber == nil && strings.Trim(name[cut+1:], "0123456789") == ""; cut < 1 || !isNumber || number == 0 {
 		return Run{}, false, nil
 	}
 	// A sandbox sees no run, but may reach the steps that it started.
@@ -181,7 +181,7 @@ func (s *stepOfRun) inspect(d *Details) error {
 	}
 	c, err := s.run.openBelow(progress.Cgroup)
 	if err != nil {
-		return nil //nolint:nilerr // The step has no cgroup, or has just ended.
+		return nil // The step has no cgroup, or has just ended.
 	}
 	defer c.Close()
 	d.MemoryBytes, d.Tasks = c.CurrentMemory(), c.CurrentPIDs()

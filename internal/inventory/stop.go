@@ -107,7 +107,7 @@ func (r Run) stopSupervised(ctx context.Context, c *scope.Cgroup, grace time.Dur
 func askSupervisor(root *scope.Cgroup) error {
 	supervisor, err := root.Child(supervisorName)
 	if err != nil {
-		return nil //nolint:nilerr // The run is ending already.
+		return nil // The run is ending already.
 	}
 	defer supervisor.Close()
 	var thawErr error

@@ -11,7 +11,6 @@ import (
 	"path/filepath"
 	"slices"
 	"syscall"
-	"testing"
 
 	"github.com/cgrun/cgrun/internal/snapshot"
 	"github.com/cgrun/cgrun/internal/state/runid"

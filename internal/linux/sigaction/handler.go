@@ -30,18 +30,18 @@ import (
 const (
 	// aboutThisProcess are the signals by which the kernel reports on this
 	// process's own instructions, children and processor time.
-	aboutThisProcess = Faults | 1<<(unix.SIGCHLD-1) | 1<<(unix.SIGXCPU-1) | 1<<(unix.SIGVTALRM-1) | 1<<(unix.SIGPROF-1)
+	aboutThisProcess = Faults | 1<<(unix.SIGCHLD-1) | 1<<(unix.SIGXCPU-1) | 1<<(unix.SIGVTALRM-1) | 1<<(unix.SIGPROF-1) //nolint:unused // Only the assembly reads it.
 	// sharedWithRuntime go to the runtime whoever sent them. The kernel may merge
 	// a CHLD that was sent with a real one. It also drops the sender of the
 	// runtime's own URG if the user has no room for queued signals.
-	sharedWithRuntime = Set(1<<(unix.SIGCHLD-1) | 1<<(unix.SIGURG-1))
+	sharedWithRuntime = Set(1<<(unix.SIGCHLD-1) | 1<<(unix.SIGURG-1)) //nolint:unused // Only the assembly reads it.
 )
 
 // The handler's variables.
 var (
-	ownPID int32
+	ownPID int32 //nolint:unused // Only the assembly reads it.
 	// wakeFD is -1 until the first Catch. The handler's write then fails.
-	wakeFD int32 = -1
+	wakeFD int32 = -1 //nolint:unused // Only the assembly reads it.
 	// previous has the handler that each signal had before it was taken over.
 	previous [Last + 1]uint64
 	clock    uint32 //nolint:unused // Only the assembly uses it.
