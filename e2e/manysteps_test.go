@@ -80,7 +80,7 @@ func holdingsOf(t *testing.T, server int, scope string) (h holdings, kibibytes i
 		status, _ := os.ReadFile("/proc/" + pid + "/status")
 		_, rest, _ := strings.Cut(string(status), "RssAnon:")
 		var own int
-		fmt.Sscan(rest, &own)
+		_, _ = fmt.Sscan(rest, &own)
 		// A zombie is in no cgroup's list, but in its parent's.
 		threads, _ := filepath.Glob("/proc/" + pid + "/task/*/children")
 		for _, thread := range threads {

@@ -42,7 +42,7 @@ func TestDocsNightlyJob(t *testing.T) {
 	const dir, log = "/etc/systemd/system/", "/var/log/nightly-backup.log"
 	install(dir+"nightly-backup.service", units[0])
 	install(dir+"nightly-backup.timer", units[1]+"[Timer]\nOnActiveSec=0\nAccuracySec=1ms\n")
-	install(dir+"cgrun-metrics.service", readText(t, "../configs/systemd/cgrun-metrics.service"))
+	install(dir+"cgrun-metrics.service", readText(t, "../configs/systemd/cgrun-metrics.service")+"[Unit]\nStartLimitIntervalSec=0\n")
 	install(dir+"cgrun-metrics.timer", readText(t, "../configs/systemd/cgrun-metrics.timer"))
 	install(metricsFile, "")
 	install(log, "")

@@ -233,8 +233,8 @@ func (c *rpcClient) text(step string) (all string) {
 }
 
 // finish ends the requests, and fails the test unless the server exits with that status.
-func (c *rpcClient) finish(status string) ending {
+func (c *rpcClient) finish(status string) {
 	c.t.Helper()
 	c.requests.Close()
-	return c.job.finish(status)
+	c.job.finish(status)
 }

@@ -77,6 +77,10 @@ func (s safeguard) remove() (string, error) {
 
 func (s safeguard) test(buildFlag string) *exec.Cmd {
 	test := exec.Command("hack/test", "-run", s.tests, s.host, s.pkg)
+	if s.pkg == "./e2e" {
+		// Without a deadline a test fails by waiting, and these hosts are quick.
+		test.Args = append(test.Args, "-arg", "-patience=15s")
+	}
 	test.Env = append(os.Environ(), "GOFLAGS="+strings.TrimSpace(os.Getenv("GOFLAGS")+" "+buildFlag))
 	return test
 }

@@ -66,6 +66,30 @@ func safeguards() []safeguard {
 			host, "./internal/service", "TestRelay",
 		},
 		{
+			"step-deadline", "internal/run/step/run.go", "l.Stop(report.Timeout)", "",
+			host, "./e2e", "TestScripts/steps/siblings",
+		},
+		{
+			"step-client", "internal/control/step.go", "conclusion == nil && !unattended.Load()", "false",
+			host, "./e2e", "TestScripts/steps/siblings",
+		},
+		{
+			"step-verdict", "internal/run/step/table.go", "t.unclean++", "",
+			host, "./e2e", "TestScripts/steps/unclean",
+		},
+		{
+			"step-socket", "internal/control/peer.go", "err == nil && os.SameFile(own, theirs)", "err == nil && own != theirs",
+			host, "./e2e", "TestScripts/steps/user",
+		},
+		{
+			"sidecar-order", "internal/run/sidecar/set.go", "slices.Backward(s.launched)", "slices.All(s.launched)",
+			host, "./e2e", "TestScripts/sidecars/order",
+		},
+		{
+			"secret-host", "internal/gateway/secret/keeper.go", "named.Host != t.Host || ", "",
+			host, "./internal/gateway", "TestRequestsThatCouldGiveTheValueAwayAreRefused",
+		},
+		{
 			"helper-trust", "internal/sandbox/trusted/trusted.go", "err = checkHelper(p)", "",
 			host, "./internal/sandbox/trusted", "Helper",
 		},

@@ -71,8 +71,8 @@ func (o *Options) SetProperty(assignment string) (stopping Stopping, err error) 
 		return Stopping{}, fault.Invalid(fault.Properties, "%s: %w", name, err)
 	}
 	if among(accountingProperties, name) || name == "Description" {
-		others := slices.DeleteFunc(slices.Clone(o.optional), func(old string) bool { return strings.HasPrefix(old, name+"=") })
-		o.optional = append(others, assignment)
+		o.optional = slices.DeleteFunc(slices.Clone(o.optional), func(old string) bool { return strings.HasPrefix(old, name+"=") })
+		o.optional = append(o.optional, assignment)
 	}
 	return stopping, nil
 }
