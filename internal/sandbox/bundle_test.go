@@ -145,7 +145,8 @@ func TestRepositoriesGivenToABundleAreProtected(t *testing.T) {
 	b.configure(`.`)
 	b.policy.Writable = []string{"."}
 	enter := `cd '` + b.project + `'; put file; `
-	b.inside(enter + `put .git/description; no put .git/hooks/pre-commit; no put .git/config`)
+	b.inside(enter + `put .git/description; no put .git/hooks/pre-commit; echo "[core] pager = planted" >>.git/config`)
+	b.host(`! grep planted .git/config`)
 	b.policy.Git = sandbox.GitReadOnly
 	b.inside(enter + `no put .git/description`)
 }

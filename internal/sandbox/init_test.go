@@ -126,7 +126,7 @@ func TestAnotherUsersPathsAreLookedUpAsThatUser(t *testing.T) {
 		mkdir -m 700 "$ROOT/roots"; printf '[user]\nname = Secret\n' >"$ROOT/roots/config"; ln -s "$ROOT/roots/config" ~/.gitconfig`)
 	b.request.User = &pidfdgroup.Credential{UID: 4321, GID: 4321}
 	b.policy.Cache = true
-	b.inside(`test "$(id -u):$(id -G)" = 4321:4321; no test -e ~/.gitconfig; touch made ~/.cache/kept`)
+	b.inside(`test "$(id -u):$(id -G)" = 4321:4321; no grep -qs Secret ~/.gitconfig; touch made ~/.cache/kept`)
 	b.host(`test "$(stat -c %u made ~/.cache ~/.cache/cgrun/sandbox/*/"$PWD"/kept | uniq)" = 4321`)
 	b.policy.ReadOnly = []string{b.root + "/roots/config"}
 	b.refused("permission denied")

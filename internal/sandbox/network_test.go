@@ -44,7 +44,7 @@ func TestTheGatewayIsTheOnlyWayOut(t *testing.T) {
 	o := b.inside(`curl -sSf $ALLOWED; curl -sSf --proxytunnel $ALLOWED/tunnel >tunnelled; grep -q served tunnelled
 		curl -sSf --noproxy '*' $ALLOWED; no curl -s --noproxy '*' $OTHER; no curl -sf --proxytunnel $OTHER; curl -si $OTHER`)
 	contains(t, o.output, "ALLOWED served", "403", "--allow-host "+other)
-	if n := o.report.Network; n.Mode != "proxy" || n.DeniedTotal != 2 || !slices.Equal(n.Denied, []report.Denial{{Host: "127.0.0.1", Count: 2}}) {
+	if n := o.report.Network; n.Mode != "proxy" || n.DeniedTotal != 2 || !slices.Equal(n.Denied, []report.Denial{{Host: "127.0.0.1", Count: 2, MissingRule: other}}) {
 		t.Errorf("the report has %+v", n)
 	}
 }

@@ -116,6 +116,7 @@ func (s *script) clone(call *step) int {
 		}
 		if s.prepare(s.anchor.before, len(s.steps)) && s.wait() {
 			s.writePID()
+			s.beginExec()
 			status = s.exec()
 		}
 	}
@@ -191,18 +192,26 @@ func (s *script) writePID() {
 	}
 }
 
-// exec searches as execvp does, and returns a shell's status for the failure.
+// beginExec is apart from exec, whose frame would be too large for an unoptimised build.
 //
 //go:nosplit
 //go:norace
 //go:nocheckptr
-func (s *script) exec() uintptr {
+func (s *script) beginExec() {
 	if s.noExec {
 		sys(unix.SYS_EXIT_GROUP, 0, 0, 0, 0)
 	}
 	s.subject, s.subjectSize = uintptr(unsafe.Pointer(unsafe.StringData(s.program))), uintptr(min(len(s.program), maxSubject))
 	sys(unix.SYS_RT_SIGPROCMASK, unix.SIG_SETMASK, uintptr(unsafe.Pointer(&s.blocked)), 0, sigaction.SetSize)
 	s.message.step, s.message.errno = eventExecFailed, int32(unix.ENOENT)
+}
+
+// exec searches as execvp does, and returns a shell's status for the failure.
+//
+//go:nosplit
+//go:norace
+//go:nocheckptr
+func (s *script) exec() uintptr {
 	for _, path := range s.programs {
 		errno := s.installFilters(path)
 		if s.message.step == eventFilterFailed {
@@ -244,14 +253,15 @@ func (s *script) installFilters(path uintptr) syscall.Errno {
 	if len(s.filters) == 0 || s.filtered {
 		return 0
 	}
-	if result := sys(unix.SYS_FACCESSAT, workingDirectory, path, unix.X_OK, 0); result < 0 {
-		return syscall.Errno(-result)
-	}
-	for _, filter := range s.filters {
-		if result := sys(unix.SYS_SECCOMP, unix.SECCOMP_SET_MODE_FILTER, 0, filter, 0); result < 0 {
+	result := sys(unix.SYS_FACCESSAT, workingDirectory, path, unix.X_OK, 0)
+	// A range would make the frame too large for an unoptimised build.
+	for i := 0; i < len(s.filters) && result >= 0; i++ {
+		if result = sys(unix.SYS_SECCOMP, unix.SECCOMP_SET_MODE_FILTER, 0, s.filters[i], 0); result < 0 {
 			s.message.step, s.message.errno = eventFilterFailed, int32(-result)
-			return syscall.Errno(-result)
 		}
+	}
+	if result < 0 {
+		return syscall.Errno(-result)
 	}
 	s.filtered = true
 	return 0
