@@ -104,6 +104,7 @@ func TestQuotedCommandsRun(t *testing.T) {
 			script = "cgrun -- " // It names no run, so it is meant for a command within one.
 		}
 		line := strings.NewReplacer("COMMAND", "true", "NAME", "agent", "TOPIC", "time", "--pid %s", "--pid $(cgrun exec $run --keep-leftovers -- sh -c 'sleep 600 >&- 2>&- & echo $!')").Replace(command)
+		line = strings.Replace(line, "cgrun open", `cgrun stop "$(cgrun open)"`, 1)
 		line = placeholder.ReplaceAllLiteralString(line, "$run")
 		if got := a.start("hint", "bash", "-c", script+line).wait(); got.status != "0" {
 			t.Errorf("%s: %q exits with %s: %s", place, command, got.status, got.stderr)

@@ -89,7 +89,7 @@ func TestDocsNightlyJob(t *testing.T) {
 
 	eventually(t, func() error { return unitHas("nightly-backup.service", "ActiveState=failed", "ExecMainStatus=3") })
 	wantAlerts(0, "CgrunNightlyJobFailed")
-	told := a.run("0", "sh", "-ec", commands[2]).stdout
+	told := a.run("0", "sh", "-ec", `sudo() { "$@"; }; `+commands[2]).stdout
 	for _, want := range []string{`nightly-backup.scope .* exited 3 +clean`, `the command exited with 3`, `(?m)^cgrun: killed 1 leftover process: sleep 600`} {
 		if !regexp.MustCompile(want).MatchString(told) {
 			t.Errorf("no %q in:\n%s", want, told)
