@@ -23,7 +23,32 @@ const (
 type flood struct {
 	possible bool
 	carried  int
+	// spare is a second pipe, and null is /dev/null. They are open once enlarged is set.
 	enlarged bool
+	spare    [2]int
+	null     int
+}
+
+// enlarge reports false if the user's allowance for pipes is used up. Naps would then slow the writer.
+func (f *flood) enlarge(fd int) bool {
+	if f.enlarged || unix.Pipe2(f.spare[:], unix.O_CLOEXEC|unix.O_NONBLOCK) != nil {
+		return f.enlarged
+	}
+	var errs [3]error
+	f.null, errs[0] = unix.Open(os.DevNull, unix.O_WRONLY|unix.O_CLOEXEC, 0)
+	_, errs[1] = unix.FcntlInt(uintptr(f.spare[0]), unix.F_SETPIPE_SZ, floodPipeSize)
+	_, errs[2] = unix.FcntlInt(uintptr(fd), unix.F_SETPIPE_SZ, floodPipeSize)
+	if f.enlarged = true; errors.Join(errs[:]...) != nil {
+		f.close()
+	}
+	return f.enlarged
+}
+
+func (f *flood) close() {
+	if f.enlarged {
+		_, _, _ = unix.Close(f.spare[0]), unix.Close(f.spare[1]), unix.Close(f.null)
+		f.enlarged = false
+	}
 }
 
 // begun counts a chunk and reports whether the fast path is worth entering.
@@ -37,22 +62,13 @@ func (f *flood) begun(n int) bool {
 // batch inside the kernel, uncopied.
 func (r *Relay) drainFlood(buf []byte) error {
 	return control(r.source, func(fd int) error {
-		if !r.flood.enlarged {
-			if _, err := unix.FcntlInt(uintptr(fd), unix.F_SETPIPE_SZ, floodPipeSize); err != nil {
-				r.flood.possible = false // Over the user's allowance: naps would slow the writer.
-				return nil
-			}
-			r.flood.enlarged = true
+		if r.flood.possible = r.flood.enlarge(fd); !r.flood.possible {
+			return nil
 		}
-		null, err := unix.Open(os.DevNull, unix.O_WRONLY|unix.O_CLOEXEC, 0)
-		if err != nil {
-			return nil // The ordinary path needs no descriptor.
-		}
-		defer unix.Close(null)
 		for {
 			nap := unix.NsecToTimespec(int64(floodNap))
 			_ = unix.Nanosleep(&nap, nil) // A signal only shortens it.
-			if busy, err := r.takeBatch(fd, null, buf); !busy || err != nil {
+			if busy, err := r.takeBatch(fd, buf); !busy || err != nil {
 				return err
 			}
 		}
@@ -61,13 +77,19 @@ func (r *Relay) drainFlood(buf []byte) error {
 
 // takeBatch records all that the pipe holds now, and reports whether there was
 // any.
-func (r *Relay) takeBatch(fd, null int, buf []byte) (bool, error) {
+func (r *Relay) takeBatch(source int, buf []byte) (bool, error) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	left := queued(r.source)
-	if r.cut || left == 0 {
+	if r.cut {
 		return false, nil
 	}
+	// The writer waits for as long as its pipe is locked. Moving pages out of it is much
+	// quicker than copying or freeing them there. What a failed move leaves is read as usual.
+	moved, _ := unix.Splice(source, nil, r.flood.spare[1], nil, floodPipeSize, unix.SPLICE_F_NONBLOCK)
+	if moved <= 0 {
+		return false, nil
+	}
+	fd, null, left := r.flood.spare[0], r.flood.null, int(moved)
 	if keep := r.sink.Keep; keep.Overflowed() && left > keep.tailSize() {
 		// What a failed splice leaves is read below.
 		if n, err := unix.Splice(fd, nil, null, nil, left-keep.tailSize(), unix.SPLICE_F_NONBLOCK); err == nil {
@@ -78,9 +100,6 @@ func (r *Relay) takeBatch(fd, null int, buf []byte) (bool, error) {
 	for left > 0 {
 		chunk, err := r.record(fd, buf[:min(left, len(buf))])
 		if len(chunk) == 0 {
-			if errors.Is(err, unix.EAGAIN) {
-				err = nil
-			}
 			return false, err
 		}
 		left -= len(chunk)

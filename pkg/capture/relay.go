@@ -111,6 +111,7 @@ func (r *Relay) Start() {
 	go func() {
 		defer close(r.done)
 		defer r.closeOutlet()
+		defer r.flood.close()
 		if err := r.pump(); err != nil {
 			r.mu.Lock()
 			defer r.mu.Unlock()
