@@ -14,6 +14,9 @@ cd /home/alice/project
 as-alice cgrun --sandbox --report ../report.json -- sh -c 'echo written >here && ! touch /usr/elsewhere'
 [[ $(<here) == written ]]
 jq -e '.cleanup.verdict == "clean" and .sandbox != null' ../report.json
+run=$(as-alice cgrun open --sandbox)
+[[ $(as-alice cgrun exec "$run" -- cat here) == written ]]
+as-alice cgrun stop "$run"
 
 [[ $(man cgrun-run) == *--outer-timeout* && $(man cgrun-gc) == *abandoned* ]]
 [[ $(zsh -fc 'autoload -U compinit; compinit -u -d /tmp/dump; echo $_comps[cgrun]') == _cgrun ]]

@@ -22,6 +22,9 @@ const (
 	version = "0.9.99"
 )
 
+const sandboxedStep = `cd "$(mktemp -d)"; run=$(cgrun open --allow-missing=groups --sandbox)
+	cgrun exec "$run" -- echo ran; cgrun stop "$run" >/dev/null`
+
 func run(t *testing.T, dir string, argv ...string) string {
 	t.Helper()
 	cmd := exec.CommandContext(t.Context(), argv[0], argv[1:]...)
@@ -151,7 +154,7 @@ func TestGoInstall(t *testing.T) {
 	if got := run(t, outside, "bin/cgrun", "--version"); !strings.Contains(got, "v"+version) {
 		t.Errorf("--version prints %q", got)
 	}
-	if got := run(t, "../..", "hack/host", "-j", outside+"/bin", "no-systemd", "cgrun", "--allow-missing=groups", "--", "echo", "ran"); !strings.HasSuffix(got, "ran\n") {
-		t.Errorf("a run prints %q", got)
+	if got := run(t, "../..", "hack/host", "-j", outside+"/bin", "no-systemd", "sh", "-ec", sandboxedStep); !strings.HasSuffix(got, "ran\n") {
+		t.Errorf("a sandboxed step prints %q", got)
 	}
 }

@@ -10,6 +10,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/cgrun/cgrun/internal/channel"
 	"github.com/cgrun/cgrun/internal/gateway/policy"
 )
 
@@ -74,7 +75,7 @@ func (r *remote) Close() error {
 
 // cut resets the connection. The caller holds the server's lock.
 func (r *remote) cut() {
-	if !isClosed(r.withdrawn) {
+	if !channel.IsClosed(r.withdrawn) {
 		close(r.withdrawn)
 		reset(r.socket)
 	}

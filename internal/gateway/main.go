@@ -16,6 +16,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/cgrun/cgrun/internal/channel"
 	"github.com/cgrun/cgrun/internal/gateway/policy"
 	"github.com/cgrun/cgrun/internal/gateway/protocol"
 	"github.com/cgrun/cgrun/internal/linux/fdpass"
@@ -89,7 +90,7 @@ func run() error {
 	go s.denials.announce(controller)
 	go s.attach(sandbox, controller, published)
 	err = s.obey(controller)
-	if !isClosed(s.finishing) {
+	if !channel.IsClosed(s.finishing) {
 		s.finish(0)
 	}
 	return err

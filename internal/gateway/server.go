@@ -13,6 +13,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/cgrun/cgrun/internal/channel"
 	"github.com/cgrun/cgrun/internal/gateway/policy"
 	"github.com/cgrun/cgrun/internal/gateway/protocol"
 	"github.com/cgrun/cgrun/internal/gateway/secret"
@@ -140,7 +141,7 @@ func (s *server) admit(conn *net.TCPConn) *client {
 func (s *server) serve(l *net.TCPListener, handle func(*client)) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if isClosed(s.finishing) {
+	if channel.IsClosed(s.finishing) {
 		return
 	}
 	s.listeners = append(s.listeners, l)
@@ -161,7 +162,7 @@ func (s *server) serve(l *net.TCPListener, handle func(*client)) {
 				free := c.free
 				c.free = sync.OnceFunc(func() { free(); s.busy.Done() })
 				go handle(c)
-				if isClosed(s.finishing) && !hasQueuedClient(l) {
+				if channel.IsClosed(s.finishing) && !hasQueuedClient(l) {
 					return
 				}
 			}
@@ -210,13 +211,4 @@ func (s *server) finish(wait time.Duration) (undelivered []string) {
 	}
 	slices.Sort(undelivered)
 	return undelivered
-}
-
-func isClosed(c <-chan struct{}) bool {
-	select {
-	case <-c:
-		return true
-	default:
-		return false
-	}
 }

@@ -12,6 +12,7 @@ import (
 
 	"golang.org/x/net/dns/dnsmessage"
 
+	"github.com/cgrun/cgrun/internal/channel"
 	"github.com/cgrun/cgrun/internal/fault"
 	"github.com/cgrun/cgrun/internal/gateway/protocol"
 	"github.com/cgrun/cgrun/internal/must"
@@ -68,7 +69,7 @@ func start(t *testing.T, setup protocol.Setup) (s *server, dns *nameServer, prox
 	l := listen(t)
 	s.serve(l.(*net.TCPListener), s.serveProxy)
 	t.Cleanup(func() {
-		if !isClosed(s.finishing) {
+		if !channel.IsClosed(s.finishing) {
 			s.finish(0)
 		}
 	})

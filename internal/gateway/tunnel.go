@@ -10,6 +10,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/cgrun/cgrun/internal/channel"
 	"github.com/cgrun/cgrun/internal/gateway/policy"
 )
 
@@ -102,7 +103,7 @@ func (s *server) servePublished(visitor *client, dial func() (*net.TCPConn, erro
 func (s *server) holdOpen() bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if isClosed(s.finishing) {
+	if channel.IsClosed(s.finishing) {
 		return false
 	}
 	s.busy.Add(1)
@@ -152,7 +153,7 @@ func (s *server) join(c *client, conn net.Conn, r *remote) {
 		s.awaitAnswer(c, downloaded, &r.counts.received)
 	case <-r.withdrawn:
 	}
-	if isClosed(r.withdrawn) || !inside.shut.Load() {
+	if channel.IsClosed(r.withdrawn) || !inside.shut.Load() {
 		reset(c.TCPConn)
 	}
 }

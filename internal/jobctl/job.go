@@ -18,6 +18,7 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/cgrun/cgrun/internal/channel"
 	"github.com/cgrun/cgrun/internal/linux/sigaction"
 	"github.com/cgrun/cgrun/internal/manager"
 	"github.com/cgrun/cgrun/pkg/report"
@@ -150,20 +151,11 @@ func (j *Job) FatalSignal(result *runner.Result) syscall.Signal {
 	case status > signalBase && result.ExitCode == nil:
 		// systemd takes a death by TERM for a clean stop, but status 143 for a failure.
 		return syscall.Signal(status - signalBase)
-	case result.Outcome == report.Refused && isClosed(j.terminated):
+	case result.Outcome == report.Refused && channel.IsClosed(j.terminated):
 		// The stop reached the launch's helpers too, and so made the launch fail.
 		return syscall.SIGTERM
 	}
 	return 0
-}
-
-func isClosed(c <-chan struct{}) bool {
-	select {
-	case <-c:
-		return true
-	default:
-		return false
-	}
 }
 
 // receive is called for each signal, one at a time.
@@ -196,7 +188,7 @@ func (j *Job) terminate(event sigaction.Event) {
 	default:
 		j.hold(event)
 	}
-	if !isClosed(j.terminated) {
+	if !channel.IsClosed(j.terminated) {
 		close(j.terminated)
 	}
 }

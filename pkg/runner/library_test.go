@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"slices"
 	"strings"
 	"sync/atomic"
 	"syscall"
@@ -130,4 +131,21 @@ func TestSamplerThatHangsKeepsScratch(t *testing.T) {
 	result := await(t, p, report.Stopped)
 	equal(t, "kept", result.Scratch.Kept, true)
 	must.Do(t, os.Remove(result.Scratch.Path))
+}
+
+func TestTheCommandWaitsForItsNamedSidecars(t *testing.T) {
+	spec := shell(t, `cat "$CGRUN_SCRATCH/served"`)
+	spec.Scratch = true
+	server := `sleep 0.1; echo $WORD >"$CGRUN_SCRATCH/served"; echo up; exec sleep 600`
+	spec.NamedSidecars = []runner.Sidecar{{Name: "db", Args: sh(server).Args, Env: []string{"WORD=hello"}, ReadyLine: "up"}}
+	result, err := runner.Run(t.Context(), spec)
+	if err != nil || result.Stdout.Text != "hello\n" || result.Sidecars[0].Signal != "SIGTERM" {
+		t.Errorf("got %v, %v and %+v", err, result.Stdout, result.Sidecars)
+	}
+
+	spec.NamedSidecars[0].Args = sh("echo broken; exit 3").Args
+	result, err = runner.Run(t.Context(), spec)
+	if !errors.Is(err, runner.ErrSidecarFailed) || result.ExitCode != nil || !slices.Equal(result.Sidecars[0].LastLines, []string{"broken"}) {
+		t.Errorf("got %v and %+v", err, result.Sidecars)
+	}
 }

@@ -9,6 +9,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/cgrun/cgrun/internal/channel"
 	"github.com/cgrun/cgrun/internal/fault"
 	"github.com/cgrun/cgrun/internal/linux/pidfd"
 	"github.com/cgrun/cgrun/internal/run/budget"
@@ -60,7 +61,7 @@ func (c *controller) control(ctx context.Context, running chan<- struct{}) {
 	defer context.AfterFunc(ctx, stop)()
 
 	if err := c.launch(ctx); err != nil {
-		if isClosed(c.stop.Requested()) {
+		if channel.IsClosed(c.stop.Requested()) {
 			err = fmt.Errorf("%w, during a launch that failed: %w", cmp.Or(context.Cause(ctx), ErrStopped), err)
 		}
 		c.refuse(err)

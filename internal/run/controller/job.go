@@ -5,6 +5,7 @@ import (
 	"sync"
 	"syscall"
 
+	"github.com/cgrun/cgrun/internal/channel"
 	"github.com/cgrun/cgrun/internal/linux/proc"
 	"github.com/cgrun/cgrun/internal/run/stdio"
 )
@@ -133,7 +134,7 @@ func tick(c chan<- struct{}) {
 func (j *job) whileLive(op func() error) error {
 	j.mu.Lock()
 	defer j.mu.Unlock()
-	if isClosed(j.over) {
+	if channel.IsClosed(j.over) {
 		return os.ErrProcessDone
 	}
 	return op()

@@ -25,6 +25,7 @@ import (
 	"context"
 	"syscall"
 
+	"github.com/cgrun/cgrun/internal/channel"
 	"github.com/cgrun/cgrun/internal/control"
 	"github.com/cgrun/cgrun/internal/linux/threads"
 	"github.com/cgrun/cgrun/internal/run/budget"
@@ -72,7 +73,7 @@ func Start(ctx context.Context, spec *Spec) (run *Run, started bool) {
 	case <-running:
 	case <-run.done:
 	}
-	return run, isClosed(running)
+	return run, channel.IsClosed(running)
 }
 
 // Refuse stores and returns the report of a run that will not be started.
@@ -114,13 +115,4 @@ func (r *Run) SignalLeader(sig syscall.Signal) error {
 		return r.service.signal(r.tree, sig)
 	}
 	return r.tree.signalLeader(sig)
-}
-
-func isClosed(c <-chan struct{}) bool {
-	select {
-	case <-c:
-		return true
-	default:
-		return false
-	}
 }

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 
+	"github.com/cgrun/cgrun/internal/channel"
 	"github.com/cgrun/cgrun/internal/fault"
 	"github.com/cgrun/cgrun/internal/run/budget"
 	"github.com/cgrun/cgrun/internal/snapshot"
@@ -61,7 +62,7 @@ func (s *snapshotSide) takeSecond(r *report.Report, deadline *budget.Deadline, s
 		return
 	}
 	interrupt := stop.Requested()
-	if isClosed(interrupt) {
+	if channel.IsClosed(interrupt) {
 		interrupt = nil
 	}
 	deadline.Exempt(func(ctx context.Context) {

@@ -8,6 +8,7 @@ import (
 	"os"
 	"syscall"
 
+	"github.com/cgrun/cgrun/internal/channel"
 	"github.com/cgrun/cgrun/internal/control"
 	"github.com/cgrun/cgrun/internal/fault"
 	"github.com/cgrun/cgrun/internal/run/budget"
@@ -66,7 +67,7 @@ func StartStep(ctx context.Context, client *control.Client, spec *StepSpec) (s *
 	case <-running:
 	case <-s.done:
 	}
-	return s, isClosed(running)
+	return s, channel.IsClosed(running)
 }
 
 // control is the life of a step in its client.

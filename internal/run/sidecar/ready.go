@@ -9,6 +9,7 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/cgrun/cgrun/internal/channel"
 	"github.com/cgrun/cgrun/internal/config/units"
 	"github.com/cgrun/cgrun/internal/linux/proc"
 	"github.com/cgrun/cgrun/internal/run/step"
@@ -54,7 +55,7 @@ func (c *sidecar) awaitReady(ctx context.Context, checks []check) error {
 	case <-c.ending:
 	case <-ctx.Done():
 	}
-	if !isClosed(c.running) {
+	if !channel.IsClosed(c.running) {
 		return errEnded
 	}
 	for _, look := range checks {
@@ -125,13 +126,4 @@ func (s *Set) runCheck(ctx context.Context, c *sidecar, null *os.File) error {
 		return errors.New("its check " + describeEnd(final))
 	}
 	return nil
-}
-
-func isClosed(c <-chan struct{}) bool {
-	select {
-	case <-c:
-		return true
-	default:
-		return false
-	}
 }

@@ -10,6 +10,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/cgrun/cgrun/internal/channel"
 	"github.com/cgrun/cgrun/internal/linux/fdpass"
 	"github.com/cgrun/cgrun/internal/run/budget"
 	"github.com/cgrun/cgrun/pkg/capture"
@@ -192,7 +193,7 @@ func (f *forwarder) cut() { _ = f.source.SetReadDeadline(time.Unix(1, 0)) }
 // has a writer. A forwarder that still serves its client is left to that client, which
 // finds such a writer by itself.
 func (f *forwarder) finishLog(ctx context.Context) (stillWritten bool) {
-	if !isClosed(f.logging) {
+	if !channel.IsClosed(f.logging) {
 		return false
 	}
 	select {

@@ -10,6 +10,7 @@ import (
 	"strconv"
 	"time"
 
+	"github.com/cgrun/cgrun/internal/channel"
 	"github.com/cgrun/cgrun/internal/fault"
 	"github.com/cgrun/cgrun/internal/linux/environ"
 	"github.com/cgrun/cgrun/internal/linux/proc"
@@ -193,7 +194,7 @@ func (s *Step) abandon() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	close(s.tornDown)
-	if !isClosed(s.finished) {
+	if !channel.IsClosed(s.finished) {
 		s.table.remove(s, nil)
 		close(s.finished)
 	}

@@ -9,6 +9,7 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/cgrun/cgrun/internal/channel"
 	"github.com/cgrun/cgrun/internal/fault"
 	"github.com/cgrun/cgrun/internal/run/budget"
 	"github.com/cgrun/cgrun/internal/run/record"
@@ -82,7 +83,7 @@ func (s *Step) Run(notify func(Notice)) *report.Report {
 
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if !isClosed(s.finished) {
+	if !channel.IsClosed(s.finished) {
 		s.report = r
 	}
 	close(s.tornDown)
@@ -299,7 +300,7 @@ func (l *life) stopChildren(children []*Step) {
 		context.AfterFunc(l.graceLeft, child.endGrace)
 	}
 	l.tree.StepsEnded = func() bool {
-		return !slices.ContainsFunc(children, func(child *Step) bool { return !isClosed(child.tornDown) })
+		return !slices.ContainsFunc(children, func(child *Step) bool { return !channel.IsClosed(child.tornDown) })
 	}
 }
 

@@ -9,6 +9,7 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/cgrun/cgrun/internal/channel"
 	"github.com/cgrun/cgrun/internal/fault"
 	"github.com/cgrun/cgrun/internal/run/record"
 	"github.com/cgrun/cgrun/internal/run/spawner"
@@ -98,7 +99,7 @@ func (s *Step) Stop(reason report.Outcome) { s.stop(stopReason(reason)) }
 // StopWithin is Stop, and also leaves the step no more than grace before it is killed.
 func (s *Step) StopWithin(reason report.Outcome, grace time.Duration) {
 	s.mu.Lock()
-	if ends := time.Now().Add(grace); !isClosed(s.tornDown) && (s.graceTimer == nil || ends.Before(s.graceEnds)) {
+	if ends := time.Now().Add(grace); !channel.IsClosed(s.tornDown) && (s.graceTimer == nil || ends.Before(s.graceEnds)) {
 		s.stopGraceTimer()
 		s.graceEnds, s.graceTimer = ends, time.AfterFunc(grace, s.endGrace)
 	}
@@ -233,12 +234,12 @@ func (s *Step) Wait(ctx context.Context) *report.Report {
 // the streams, or nil if it was lost first. A conclusion can only make the report worse.
 func (s *Step) Finish(c *Conclusion) {
 	s.mu.Lock()
-	if isClosed(s.finished) {
+	if channel.IsClosed(s.finished) {
 		s.mu.Unlock()
 		return
 	}
 	r := &s.report
-	if !isClosed(s.tornDown) {
+	if !channel.IsClosed(s.tornDown) {
 		r.Outcome, r.Error = report.SupervisorTimeout, fault.New(report.CodeTimedOut, fault.None, "the step's teardown was not over when its run ended", "")
 		r.Cleanup, r.EndedAt = record.NoEvidence(s.leader, "the teardown was not over"), time.Now()
 	} else {

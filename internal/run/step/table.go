@@ -11,6 +11,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/cgrun/cgrun/internal/channel"
 	"github.com/cgrun/cgrun/internal/fault"
 	"github.com/cgrun/cgrun/internal/run/events"
 	"github.com/cgrun/cgrun/internal/run/spawner"
@@ -107,7 +108,7 @@ type Caller struct {
 func (t *Table) add(s *Step, caller Caller) error {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	if isClosed(t.ending) {
+	if channel.IsClosed(t.ending) {
 		return fault.New(report.CodeEnded, fault.None, "run "+t.run.ID+" is ending, and takes no more steps", "")
 	}
 	if caller.Parent != 0 {
@@ -251,7 +252,7 @@ func (t *Table) closeToChildren(s *Step) (children []*Step) {
 // grace. Sidecars are left running, unless the grace is zero. It reports whether the run ever had a step.
 func (t *Table) Stop(grace time.Duration) (hadSteps bool) {
 	t.mu.Lock()
-	if !isClosed(t.ending) {
+	if !channel.IsClosed(t.ending) {
 		close(t.ending)
 	}
 	hadSteps = t.spawner != nil
@@ -309,13 +310,4 @@ func (t *Table) Close(ctx context.Context) (summary *report.Steps, unclean int) 
 		summary.Listed = append(summary.Listed, *r)
 	}
 	return summary, t.unclean
-}
-
-func isClosed(c <-chan struct{}) bool {
-	select {
-	case <-c:
-		return true
-	default:
-		return false
-	}
 }

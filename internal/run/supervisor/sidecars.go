@@ -5,6 +5,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/cgrun/cgrun/internal/channel"
 	"github.com/cgrun/cgrun/internal/run/protocol"
 	"github.com/cgrun/cgrun/internal/run/teardown"
 	"github.com/cgrun/cgrun/pkg/report"
@@ -72,7 +73,9 @@ func (s *supervisor) stopInOrder(policy teardown.Policy, final *protocol.Final, 
 	}
 	if stepsEnded := s.tree.StepsEnded; stepsEnded != nil && s.hasNamedSidecars() {
 		_ = s.tell(protocol.Event{StopSidecars: new(max(time.Until(sidecarsBy), 0))})
-		s.tree.StepsEnded = func() bool { return stepsEnded() && (s.steps.sidecarsEnded.Load() || isClosed(s.controllerLost)) }
+		s.tree.StepsEnded = func() bool {
+			return stepsEnded() && (s.steps.sidecarsEnded.Load() || channel.IsClosed(s.controllerLost))
+		}
 	}
 	for _, part := range slices.Backward(unnamed) {
 		part.Stop(teardown.Policy{Grace: time.Until(sidecarsBy)})

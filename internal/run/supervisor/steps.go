@@ -9,6 +9,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/cgrun/cgrun/internal/channel"
 	"github.com/cgrun/cgrun/internal/linux/pidfd"
 	"github.com/cgrun/cgrun/internal/run/spawner"
 	"github.com/cgrun/cgrun/internal/run/teardown"
@@ -106,8 +107,8 @@ func (s *supervisor) leaveStepsToController() {
 		return
 	}
 	s.tree.OwnPIDs = append(s.tree.OwnPIDs, s.steps.livingSubreapers()...)
-	if !isClosed(s.controllerLost) {
-		s.tree.StepsEnded = func() bool { return s.steps.ended.Load() || isClosed(s.controllerLost) }
+	if !channel.IsClosed(s.controllerLost) {
+		s.tree.StepsEnded = func() bool { return s.steps.ended.Load() || channel.IsClosed(s.controllerLost) }
 	}
 }
 
@@ -128,13 +129,4 @@ func (s *supervisor) onlyStepsLeft() bool {
 	orphans, err := s.reaper.Orphans()
 	subreapers := s.steps.livingSubreapers()
 	return err == nil && !slices.ContainsFunc(orphans, func(pid int) bool { return !slices.Contains(subreapers, pid) })
-}
-
-func isClosed(c <-chan struct{}) bool {
-	select {
-	case <-c:
-		return true
-	default:
-		return false
-	}
 }
