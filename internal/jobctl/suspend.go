@@ -84,7 +84,7 @@ func (c *control) follow(p *runner.Process) {
 				resume(p)
 			}
 			switch stop := asked.stop; {
-			case stop.Signal == 0:
+			case stop.Signal == 0, isStale(stop):
 			case stop.Signal == syscall.SIGTSTP && stop.FromKernel && p.SignalForeground(stop.Signal) == nil:
 				// The command may tidy up first, or be a shell that stops a job of its
 				// own. If it stops, Paused will tick.
@@ -94,6 +94,17 @@ func (c *control) follow(p *runner.Process) {
 			}
 		}
 	}
+}
+
+// isStale reports whether stop is the terminal's answer to a read or write from the background,
+// in a job that is in the foreground by now. A thread that was stopped on its way into the
+// handler reports its signal only after the CONT.
+func isStale(stop sigaction.Event) bool {
+	if !stop.FromKernel || stop.Signal == syscall.SIGTSTP {
+		return false
+	}
+	group, _ := foregroundGroup()
+	return group == unix.Getpgrp()
 }
 
 // resume passes on a CONT that did not end a suspension of this package's.
