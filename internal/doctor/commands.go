@@ -170,6 +170,8 @@ func (e *exam) controllerCommands(controller string) []string {
 	return []string{
 		writeFile("/etc/systemd/system/"+userService()+".d/cgrun-delegate.conf", "[Service]", "Delegate=cpu cpuset io memory pids"),
 		asRoot("systemctl", "daemon-reload"),
+		// systemd 257 passes the controllers down only when some property of the cgroup is set.
+		asRoot("systemctl", "set-property", "--runtime", userService(), "IOAccounting=yes"),
 		fmt.Sprintf("XDG_RUNTIME_DIR=/run/user/%d systemctl --user daemon-reexec", os.Geteuid()),
 	}
 }
