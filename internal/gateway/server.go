@@ -170,13 +170,10 @@ func (s *server) serve(l *net.TCPListener, handle func(*client)) {
 	})
 }
 
-func hasQueuedClient(l *net.TCPListener) (queued bool) {
-	control(l, func(fd int) {
-		// For a listener, this field is the length of its queue.
-		info, err := unix.GetsockoptTCPInfo(fd, unix.IPPROTO_TCP, unix.TCP_INFO)
-		queued = err == nil && info.Unacked > 0
-	})
-	return queued
+func hasQueuedClient(l *net.TCPListener) bool {
+	// For a listener, Unacked is the length of its queue.
+	info, err := tcpInfo(l)
+	return err == nil && info.Unacked > 0
 }
 
 // finish waits until all that the sandbox wrote has been passed to the kernel, which goes on

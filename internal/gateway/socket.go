@@ -7,18 +7,13 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/cgrun/cgrun/internal/linux/rawfd"
 )
 
 // flushWait bounds the wait for a peer to take its last bytes before a reset, which would
 // discard them.
 const flushWait = 5 * time.Second
-
-// control calls use with the socket's descriptor, unless it is closed.
-func control(socket syscall.Conn, use func(fd int)) {
-	if raw, err := socket.SyscallConn(); err == nil {
-		_ = raw.Control(func(fd uintptr) { use(int(fd)) })
-	}
-}
 
 // reset closes a socket so that its peer gets an error, and not an end of file.
 func reset(socket *net.TCPConn) {
@@ -43,17 +38,24 @@ func flush(socket *net.TCPConn) {
 
 // queued returns the bytes in a socket's queue, which is SIOCINQ or SIOCOUTQ.
 func queued(socket *net.TCPConn, queue uint) (n int) {
-	control(socket, func(fd int) { n, _ = unix.IoctlGetInt(fd, queue) })
+	_ = rawfd.Use(socket, func(fd int) (err error) { // A closed socket holds none.
+		n, err = unix.IoctlGetInt(fd, queue)
+		return err
+	})
 	return n
 }
 
 // disconnected reports whether the connection was reset, or has been ended by both sides.
 func disconnected(socket *net.TCPConn) bool {
-	state := uint8(unix.BPF_TCP_CLOSE)
-	control(socket, func(fd int) {
-		if info, err := unix.GetsockoptTCPInfo(fd, unix.IPPROTO_TCP, unix.TCP_INFO); err == nil {
-			state = info.State
-		}
+	info, err := tcpInfo(socket)
+	return err != nil || info.State == unix.BPF_TCP_CLOSE
+}
+
+// tcpInfo returns the kernel's account of a connection or a listener.
+func tcpInfo(socket syscall.Conn) (info *unix.TCPInfo, err error) {
+	err = rawfd.Use(socket, func(fd int) (err error) {
+		info, err = unix.GetsockoptTCPInfo(fd, unix.IPPROTO_TCP, unix.TCP_INFO)
+		return err
 	})
-	return state == unix.BPF_TCP_CLOSE
+	return info, err
 }

@@ -6,27 +6,15 @@ import (
 	"os"
 
 	"golang.org/x/sys/unix"
-)
 
-// control runs op on f's descriptor. Unlike f.Fd, it leaves O_NONBLOCK alone
-// and is safe against a concurrent Close.
-func control(f *os.File, op func(fd int) error) error {
-	conn, err := f.SyscallConn()
-	if err != nil {
-		return err
-	}
-	var opErr error
-	if err := conn.Control(func(fd uintptr) { opErr = op(int(fd)) }); err != nil {
-		return err
-	}
-	return opErr
-}
+	"github.com/cgrun/cgrun/internal/linux/rawfd"
+)
 
 // duplicate returns a descriptor of f's above 2. It outlasts the caller's
 // Close, and Go does not answer its EPIPE by killing the program, as it does on
 // descriptors 1 and 2.
 func duplicate(f *os.File) (dup int, err error) {
-	err = control(f, func(fd int) error {
+	err = rawfd.Use(f, func(fd int) error {
 		dup, err = unix.FcntlInt(uintptr(fd), unix.F_DUPFD_CLOEXEC, 3)
 		return err
 	})
@@ -59,7 +47,7 @@ func pipe(ours int) (own, command *os.File, err error) {
 
 // queued counts the bytes that wait in a pipe or a terminal.
 func queued(f *os.File) (n int) {
-	_ = control(f, func(fd int) error { // A closed file holds none.
+	_ = rawfd.Use(f, func(fd int) error { // A closed file holds none.
 		count, err := unix.IoctlGetUint32(fd, unix.TIOCINQ)
 		n = int(count)
 		return err

@@ -6,6 +6,8 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/cgrun/cgrun/internal/linux/rawfd"
 )
 
 const (
@@ -61,7 +63,7 @@ func (f *flood) begun(n int) bool {
 // so that the writer wakes nobody, and drops all but the last tail of each
 // batch inside the kernel, uncopied.
 func (r *Relay) drainFlood(buf []byte) error {
-	return control(r.source, func(fd int) error {
+	return rawfd.Use(r.source, func(fd int) error {
 		if r.flood.possible = r.flood.enlarge(fd); !r.flood.possible {
 			return nil
 		}

@@ -9,6 +9,8 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/cgrun/cgrun/internal/linux/rawfd"
 )
 
 // forever is the timeout of a wait that has none.
@@ -88,7 +90,7 @@ func (k *keyboard) open() (err error) {
 			return os.NewSyscallError("epoll_ctl", err)
 		}
 	}
-	return control(k.master, func(fd int) error { return configure(fd, k.outer) })
+	return rawfd.Use(k.master, func(fd int) error { return configure(fd, k.outer) })
 }
 
 // locked runs op unless the keyboard has stopped, and with it the right to use
@@ -104,7 +106,7 @@ func (k *keyboard) locked(op func()) {
 func (k *keyboard) resize() {
 	if size, err := unix.IoctlGetWinsize(k.input, unix.TIOCGWINSZ); err == nil {
 		// A pty that is closed has no size to keep.
-		_ = control(k.master, func(fd int) error { return unix.IoctlSetWinsize(fd, unix.TIOCSWINSZ, size) })
+		_ = rawfd.Use(k.master, func(fd int) error { return unix.IoctlSetWinsize(fd, unix.TIOCSWINSZ, size) })
 	}
 }
 
@@ -259,7 +261,7 @@ func (k *keyboard) awaitForeground(looks int) (left int) {
 }
 
 func (k *keyboard) modes() (modes *unix.Termios, err error) {
-	err = control(k.master, func(fd int) error {
+	err = rawfd.Use(k.master, func(fd int) error {
 		modes, err = unix.IoctlGetTermios(fd, unix.TCGETS)
 		return err
 	})

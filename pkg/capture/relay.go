@@ -11,6 +11,8 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/cgrun/cgrun/internal/linux/rawfd"
 )
 
 // chunkSize is the most that one read takes: a whole pipe of the default size.
@@ -231,7 +233,7 @@ func (r *Relay) deliver(chunk []byte) error {
 // drain records what the stream holds, without delivering it, and reports
 // whether there was any. A live writer cannot keep it going.
 func (r *Relay) drain() (found bool) {
-	_ = control(r.source, func(fd int) error { // A closed source holds nothing.
+	_ = rawfd.Use(r.source, func(fd int) error { // A closed source holds nothing.
 		buf := make([]byte, chunkSize)
 		for taken := 0; taken < floodPipeSize; {
 			chunk, _ := r.record(fd, buf)
@@ -249,7 +251,7 @@ func (r *Relay) drain() (found bool) {
 // for that until the deadline.
 func (r *Relay) hungUp(deadline time.Time) bool {
 	hup := true
-	_ = control(r.source, func(fd int) error { // Nobody writes to a closed source.
+	_ = rawfd.Use(r.source, func(fd int) error { // Nobody writes to a closed source.
 		fds := []unix.PollFd{pollFor(fd, 0)}
 		err := poll(fds, int(min(max(time.Until(deadline).Milliseconds(), 0), math.MaxInt32)))
 		hup = fds[0].Revents&unix.POLLHUP != 0

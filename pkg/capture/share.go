@@ -12,6 +12,8 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/cgrun/cgrun/internal/linux/rawfd"
 )
 
 const (
@@ -65,8 +67,8 @@ func (k *keyboard) share(slave *os.File) error {
 		watch(k.input, unix.EPOLLIN),
 		// A change of settings wakes every waiter on a pty. A write wakes only those
 		// that asked for EPOLLOUT, which otherwise means the same as EPOLLWRNORM.
-		control(slave, func(fd int) error { return watch(fd, unix.EPOLLWRNORM) }),
-		control(k.master, func(fd int) error { return os.NewSyscallError("TIOCPKT", unix.IoctlSetPointerInt(fd, unix.TIOCPKT, 1)) }),
+		rawfd.Use(slave, func(fd int) error { return watch(fd, unix.EPOLLWRNORM) }),
+		rawfd.Use(k.master, func(fd int) error { return os.NewSyscallError("TIOCPKT", unix.IoctlSetPointerInt(fd, unix.TIOCPKT, 1)) }),
 	)
 }
 
@@ -119,7 +121,7 @@ func (k *keyboard) followPty() {
 }
 
 func (k *keyboard) commandFlushed() (flushed bool) {
-	_ = control(k.master, func(fd int) error { // A closed pty has discarded nothing.
+	_ = rawfd.Use(k.master, func(fd int) error { // A closed pty has discarded nothing.
 		flushed = k.sharing.packets.takeFlush(fd)
 		return nil
 	})
@@ -128,7 +130,7 @@ func (k *keyboard) commandFlushed() (flushed bool) {
 
 // runsInnerJob reports whether a shell on the pty has a job in the foreground.
 func (k *keyboard) runsInnerJob() (runs bool) {
-	_ = control(k.master, func(fd int) error { // A closed pty has no job.
+	_ = rawfd.Use(k.master, func(fd int) error { // A closed pty has no job.
 		group, _ := unix.IoctlGetUint32(fd, unix.TIOCGPGRP)
 		session, err := unix.IoctlGetUint32(fd, unix.TIOCGSID)
 		runs = err == nil && group != session
@@ -160,7 +162,7 @@ func (k *keyboard) offerLine(buf []byte) (again time.Duration, ok bool) {
 	}
 	s.noteWaiting(k.input)
 	var wanted, insisted bool
-	err := control(k.master, func(fd int) error {
+	err := rawfd.Use(k.master, func(fd int) error {
 		wanted = inputWanted(fd)
 		// The line may be meant for another program on the terminal. That is likely if
 		// the command's own input is redirected, and otherwise the delay gives it time.

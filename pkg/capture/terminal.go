@@ -11,6 +11,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/cgrun/cgrun/internal/linux/pty"
+	"github.com/cgrun/cgrun/internal/linux/rawfd"
 )
 
 // A Terminal is a private pty for a command that runs in a session of its own.
@@ -31,7 +32,7 @@ type Terminal struct {
 }
 
 func isTerminal(f *os.File) bool {
-	return f != nil && control(f, func(fd int) error {
+	return f != nil && rawfd.Use(f, func(fd int) error {
 		_, err := unix.IoctlGetTermios(fd, unix.TCGETS)
 		return err
 	}) == nil
@@ -84,7 +85,7 @@ func (t *Terminal) Share() error {
 // Signal sends SIGINT, SIGQUIT or SIGTSTP to the job in the pty's foreground, as
 // the key for that signal would.
 func (t *Terminal) Signal(sig syscall.Signal) error {
-	return control(t.keyboard.master, func(fd int) error {
+	return rawfd.Use(t.keyboard.master, func(fd int) error {
 		return os.NewSyscallError("TIOCSIG", unix.IoctlSetInt(fd, unix.TIOCSIG, int(sig)))
 	})
 }

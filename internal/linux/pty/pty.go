@@ -6,6 +6,8 @@ import (
 	"os"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/cgrun/cgrun/internal/linux/rawfd"
 )
 
 // Open returns both sides of a new pty. The master is left with Go's poller, so that
@@ -15,7 +17,7 @@ func Open() (master, slave *os.File, err error) {
 	if err != nil {
 		return nil, nil, err
 	}
-	err = control(master, func(fd int) error {
+	err = rawfd.Use(master, func(fd int) error {
 		if err := unix.IoctlSetPointerInt(fd, unix.TIOCSPTLCK, 0); err != nil {
 			return err
 		}
@@ -42,18 +44,7 @@ func OpenSlave(master int, flags uintptr) (int, error) {
 
 // SetSize gives a pty a size, through either of its sides.
 func SetSize(side *os.File, rows, columns uint16) error {
-	return control(side, func(fd int) error {
+	return rawfd.Use(side, func(fd int) error {
 		return unix.IoctlSetWinsize(fd, unix.TIOCSWINSZ, &unix.Winsize{Row: rows, Col: columns})
 	})
-}
-
-// control calls op with f's descriptor, which stays open meanwhile.
-func control(f *os.File, op func(fd int) error) error {
-	conn, err := f.SyscallConn()
-	if err != nil {
-		return err
-	}
-	var opErr error
-	err = conn.Control(func(fd uintptr) { opErr = op(int(fd)) })
-	return errors.Join(err, opErr)
 }
