@@ -148,7 +148,7 @@ func (t *Tree) kill(ctx context.Context, wait time.Duration) {
 	end, _ := ctx.Deadline()
 	orphansDue := time.Now().Add(time.Until(end) / 4)
 	t.EndJobControl(0)
-	t.signalled.add(t.leftovers(t.members()), unix.SIGKILL)
+	t.signalled.add(t.leftovers(t.ownMembers()), unix.SIGKILL)
 	for pause := firstPause; ; pause = min(2*pause, lastPause) {
 		// One write to cgroup.kill does what would take a pidfd for each orphan, so
 		// the orphans wait until it has worked, or has had a quarter of the time.

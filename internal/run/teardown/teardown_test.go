@@ -315,6 +315,30 @@ func TestACgroupAloneIsEmptiedButNeverClean(t *testing.T) {
 	}
 }
 
+// A step's subreaper says that it has no child, and then exits. In a sandbox it is the init's
+// child, so the run's teardown can meet it between the two.
+func TestASandboxsOwnProcessesAreKilledButAreNoLeftovers(t *testing.T) {
+	b := newBench(t)
+	dir := testhost.NewCgroup(t)
+	others := new(pidfdgroup.Owner)
+	defer others.Close()
+	pids := map[string]int{}
+	for _, leaf := range []string{"init", "main"} {
+		member, _ := b.launch(others, sleeper)
+		must.Do(t, os.Mkdir(filepath.Join(dir, leaf), 0o755))
+		must.Do(t, os.WriteFile(filepath.Join(dir, leaf, "cgroup.procs"), []byte(strconv.Itoa(member.PID)), 0))
+		pids[leaf] = member.PID
+	}
+	cgroup, err := scope.Open(dir)
+	must.Do(t, err)
+	defer cgroup.Close()
+	b.Cgroup, b.StepsEnded = cgroup, func() bool { return true }
+
+	if evidence := b.stop(0, time.Minute); evidence.Cgroup.State != report.Empty || evidence.KilledTotal != 1 || evidence.Killed[0].PID != pids["main"] {
+		t.Errorf("got %+v, want only %d listed", evidence, pids["main"])
+	}
+}
+
 func TestAReaperThatTookOverKillsAHelpersOrphansButIsNoEvidence(t *testing.T) {
 	b := newBench(t)
 	b.supervise()

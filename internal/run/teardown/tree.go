@@ -182,7 +182,7 @@ func (t *Tree) members() []int {
 	return pids
 }
 
-// ownMembers is members without the processes of steps.
+// ownMembers is members without the processes of steps, and without their subreapers in a sandbox.
 func (t *Tree) ownMembers() []int {
 	if t.StepsEnded == nil || t.Cgroup == nil {
 		return t.members()
