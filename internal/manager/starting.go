@@ -1,6 +1,7 @@
 package manager
 
 import (
+	"bytes"
 	"os"
 	"os/user"
 	"strconv"
@@ -10,8 +11,9 @@ import (
 // UserExpected reports whether a user's manager ought to be running, because the
 // user is logged in or lingers.
 func UserExpected(uid int) bool {
-	_, err := os.Lstat(logindFile(uid))
-	return err == nil || Lingers(uid)
+	// logind keeps its file for a while after the last logout, and says so there.
+	state, err := os.ReadFile(logindFile(uid))
+	return err == nil && !bytes.Contains(state, []byte("\nSTATE=closing\n")) || Lingers(uid)
 }
 
 // Lingers reports whether logind is to keep a user's manager without any login.
@@ -29,7 +31,7 @@ func UserStarting(uid int) bool {
 	// logind writes its file as it asks for the service. systemd makes the link
 	// when it starts the service, and removes it if that fails.
 	link := "/run/systemd/units/invocation:user@" + strconv.Itoa(uid) + ".service"
-	return changedWithin(logindFile(uid), 3*time.Second) || changedWithin(link, 20*time.Second)
+	return changedWithin(logindFile(uid), 3*time.Second) && UserExpected(uid) || changedWithin(link, 20*time.Second)
 }
 
 func logindFile(uid int) string { return "/run/systemd/users/" + strconv.Itoa(uid) }

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"io"
 	"net"
+	"os"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -44,10 +45,11 @@ func Talk(ctx context.Context, socket string, absence time.Duration, exchange fu
 }
 
 // Absent reports whether err says that no manager listens on the socket. A user's runtime
-// directory is root's for a moment as it is removed, so that may show as a lack of permission.
+// directory is root's for a moment as it is removed, which that user sees as a lack of permission.
 func Absent(err error) bool {
 	failure, ok := errors.AsType[*net.OpError](err)
-	return ok && failure.Op == "dial" && (errors.Is(err, unix.ECONNREFUSED) || errors.Is(err, unix.ENOENT) || errors.Is(err, unix.EACCES))
+	beingRemoved := errors.Is(err, unix.EACCES) && os.Geteuid() != 0
+	return ok && failure.Op == "dial" && (errors.Is(err, unix.ECONNREFUSED) || errors.Is(err, unix.ENOENT) || beingRemoved)
 }
 
 func hungUp(err error) bool {
