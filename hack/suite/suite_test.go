@@ -59,6 +59,16 @@ func TestVerdicts(t *testing.T) {
 	}
 }
 
+func TestTheSummarySaysWhyATestFailed(t *testing.T) {
+	var out strings.Builder
+	tl := &tally{out: &out}
+	feed(tl, host(t, "local"), "^=== RUN   TestA\n"+strings.Repeat("early\n", 50)+"why\n^--- FAIL: TestA (0.00s)\n^=== EXIT 1\n")
+	out.Reset()
+	if err := tl.summarise(false); !errors.Is(err, errFailed) || !strings.Contains(out.String(), "    why\n") || strings.Count(out.String(), "\n") > 20 {
+		t.Errorf("got %v and\n%s", err, &out)
+	}
+}
+
 func TestVirtualMachinesTakeWhatIsLeft(t *testing.T) {
 	tl := &tally{out: io.Discard}
 	feed(tl, host(t, "systemd-257-root"), pass+

@@ -62,7 +62,7 @@ func (t *tally) record(st step, elapsed time.Duration, results []result) {
 	for _, r := range results {
 		t.remember(st, &r)
 		if r.status == failed {
-			t.failures = append(t.failures, fmt.Sprintf("%s %s %s", st.host.Name, st.pkg.dir, r.name))
+			t.failures = append(t.failures, fmt.Sprintf("%s %s %s%s", st.host.Name, st.pkg.dir, r.name, lastLines(r.log)))
 		}
 		if r.status == failed || t.verbose {
 			fmt.Fprintf(t.out, "--- %s: %s on %s (%s)\n%s", r.status, r.name, st.host.Name, r.elapsed, r.log)
@@ -74,6 +74,19 @@ func (t *tally) record(st step, elapsed time.Duration, results []result) {
 		word = "FAIL"
 	}
 	fmt.Fprintf(t.out, "%s %-17s %-32s %6.1fs  %s\n", word, st.host.Name, st.pkg.dir, elapsed.Seconds(), counts(t.results[first:]))
+}
+
+// lastLines returns the end of a failed test's log, each line after a line break. The summary
+// repeats it, because a CI service may show only the end of the output.
+func lastLines(log string) string {
+	const most, width = 12, 400
+	var lines []string
+	for line := range strings.Lines(log) {
+		if line = strings.TrimSpace(line); line != "" {
+			lines = append(lines, fmt.Sprintf("\n    %.*s", width, line))
+		}
+	}
+	return strings.Join(lines[max(len(lines)-most, 0):], "")
 }
 
 // remember adds a result to its test's history, and turns an unexpected skip into a failure.
