@@ -4,8 +4,8 @@
 // namespace made elsewhere: the kernel gives that to the namespace's own init.
 //
 // Call Start, then Reap whenever Wake fires, or leave that to Run. Each orphan
-// is signalled and reaped through a pidfd of its own, which the kernel has just
-// confirmed to be a child's.
+// is signalled through a pidfd of its own, which the kernel has just confirmed
+// to be a child's.
 //
 // Children that were there before Start are never touched, nor are those given
 // to Spare. The kernel does not say whether a child was started or adopted, so
@@ -163,17 +163,11 @@ func (r *Reaper) reapListed() (count int, err error) {
 }
 
 func (r *Reaper) reapOne(pid int) error {
-	// A zombie child keeps its number until its parent reaps it.
-	orphan, err := pidfd.Open(pid)
-	if err != nil {
-		return unlessNoChild(err)
-	}
-	defer orphan.Close()
 	var name string
 	if r.Reaped != nil {
 		name = proc.Name(pid)
 	}
-	status, reaped, err := orphan.Reap()
+	status, reaped, err := pidfd.ReapChild(pid)
 	if reaped && r.Reaped != nil {
 		r.Reaped(pid, name, status)
 	}

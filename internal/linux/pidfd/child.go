@@ -107,3 +107,13 @@ func Peek(pid int) (exited bool, err error) {
 	info, err := waitid(unix.P_PID, pid, unix.WEXITED|unix.WNOWAIT)
 	return info.pid != 0, err
 }
+
+// ReapChild collects the child with this number, if it has exited. A zombie keeps its number
+// until its parent reaps it, and the kernel gives ECHILD for any process that is not a child.
+func ReapChild(pid int) (status syscall.WaitStatus, exited bool, err error) {
+	info, err := waitid(unix.P_PID, pid, unix.WEXITED)
+	if err != nil || info.pid == 0 {
+		return 0, false, err
+	}
+	return WaitStatus(info.code, info.status), true, nil
+}
