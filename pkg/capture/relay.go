@@ -18,6 +18,9 @@ import (
 // chunkSize is the most that one read takes: a whole pipe of the default size.
 const chunkSize = 64 << 10
 
+// chunkBuffers spares a program that runs many short commands most of its garbage.
+var chunkBuffers = sync.Pool{New: func() any { return new([chunkSize]byte) }}
+
 // A Sink says where a [Relay] sends what it reads. Every field is optional.
 type Sink struct {
 	// Keep belongs to the relay until Finish returns.
@@ -138,6 +141,11 @@ func (r *Relay) pump() error {
 		return err
 	}
 	var buf, chunk []byte
+	defer func() {
+		if buf != nil {
+			chunkBuffers.Put((*[chunkSize]byte)(buf))
+		}
+	}()
 	var readErr error
 	read := func(fd uintptr) bool {
 		if buf == nil {
@@ -146,7 +154,8 @@ func (r *Relay) pump() error {
 			if ready(int(fd), unix.POLLIN) == 0 {
 				return false
 			}
-			buf = make([]byte, chunkSize)
+			array, _ := chunkBuffers.Get().(*[chunkSize]byte)
+			buf = array[:]
 		}
 		chunk, readErr = r.take(int(fd), buf)
 		return !errors.Is(readErr, unix.EAGAIN)
