@@ -268,11 +268,12 @@ func (c *controller) finish() {
 
 func (c *controller) close() {
 	c.steps.close(&c.recorder.result.Report)
+	// The supervisor is reaped first. To look behind its zombie, the reaper would read all of /proc.
+	c.supervisor.close()
 	c.orphans.close()
 	c.job.close()
 	c.streams.Close()
 	c.sandbox.close()
-	c.supervisor.close()
 	c.tree.close()
 	c.snapshots.close()
 	c.recorder.close()

@@ -28,7 +28,7 @@ import (
 
 // prepare leaves every command owned and waiting at its gate.
 func (s *supervisor) prepare() error {
-	for _, step := range []func() error{s.place, s.makeScratch, s.reserveThreads, s.startGates, s.confirmCgroup, s.sendPidfds, s.dropPrivileges} {
+	for _, step := range []func() error{s.reserveThreads, s.place, s.makeScratch, s.startGates, s.confirmCgroup, s.sendPidfds, s.dropPrivileges} {
 		if err := step(); err != nil {
 			return err
 		}
