@@ -2,6 +2,7 @@ package main
 
 import (
 	"fmt"
+	"math/rand/v2"
 	"os"
 	"os/exec"
 	"slices"
@@ -10,7 +11,12 @@ import (
 	"time"
 )
 
-const pause = 100 * time.Millisecond
+const (
+	pause = 100 * time.Millisecond
+	// kernelTick is the longest usual period of the kernel's clock. A migration ends on a tick, so
+	// after a fixed pause every sample would begin at the same point between two.
+	kernelTick = 10 * time.Millisecond
+)
 
 // trial takes one measurement.
 type trial func() (float64, error)
@@ -38,7 +44,7 @@ func interleave(n int, trials ...trial) ([]samples, error) {
 	for round := range n + 1 {
 		for turn := range trials {
 			i := (round + turn) % len(trials)
-			time.Sleep(pause)
+			time.Sleep(pause + rand.N(kernelTick)) //nolint:gosec // It is no secret.
 			value, err := trials[i]()
 			if err != nil {
 				return nil, err
