@@ -9,6 +9,7 @@ import (
 	"path/filepath"
 	"strings"
 
+	_ "github.com/cgrun/cgrun/cmd/cgrun/internal/headstart" // It acts as it is initialised.
 	"github.com/cgrun/cgrun/internal/jobctl"
 	"github.com/cgrun/cgrun/internal/sandbox"
 	"github.com/cgrun/cgrun/pkg/runner"

@@ -18,7 +18,7 @@ import (
 
 // mayNameFlags lists the packages that speak to users of the command line, and those that serve only tests.
 // All others are library code, whose callers may have no flags.
-var mayNameFlags = []string{"cmd/cgrun", "internal/config", "internal/doctor", "internal/testhost"}
+var mayNameFlags = []string{"cmd/cgrun", "cmd/cgrun/internal/headstart", "internal/config", "internal/doctor", "internal/testhost"}
 
 // argumentsOfOtherPrograms lists, for a package that starts or recommends another program, those arguments of that
 // program that are spelled like a flag of cgrun's.

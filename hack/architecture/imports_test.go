@@ -14,7 +14,7 @@ var layers = []string{
 	// The command, and what only it uses.
 	"cmd/cgrun",
 	"serve",
-	"cmd/cgrun/internal/processors  config  doctor  inventory/metrics  jobctl  run/detach",
+	"cmd/cgrun/internal/headstart  cmd/cgrun/internal/processors  config  doctor  inventory/metrics  jobctl  run/detach",
 	"config/profile  inventory",
 
 	// A run: its API, its processes, and what they share.
@@ -56,7 +56,7 @@ var layers = []string{
 	// These know nothing of runs, except for their ids and the names of their files.
 	"linux/fdpass  linux/reexec  manager  state/layout",
 	"linux/pidfd  linux/proc  linux/pty  linux/sigaction  linux/threads  state/runid  wire",
-	"channel  config/envfile  config/textfile  config/units  configs  linux/rawfd  must  testhost  text",
+	"channel  config/envfile  config/textfile  config/units  configs  linux/migration  linux/rawfd  must  testhost  text",
 }
 
 // processes lists the packages that each hold the code of one process.

@@ -2,25 +2,16 @@ package scope
 
 import (
 	"os"
-	"path/filepath"
 	"strconv"
+
+	"github.com/cgrun/cgrun/internal/linux/migration"
 )
 
-// Prime makes the Enrol that follows soon, in any process, quicker. It changes
-// nothing, may block for some 20 ms, and does nothing on the Direct back end.
-//
-// When no process has changed cgroup for a while, the next move waits for an RCU
-// grace period, and moves that follow it closely do not. Prime takes that wait
-// early, by asking to move one thread into another domain cgroup. The kernel
-// waits first and then always refuses.
+// Prime makes the Enrol that follows soon, in any process, quicker: it takes the kernel's
+// wait for a move between cgroups early. It changes nothing, may block for some 20 ms, and
+// does nothing on the Direct back end.
 func (p Placement) Prime() {
-	if p.Backend != Systemd {
-		return
+	if p.Backend == Systemd {
+		migration.Prime(p.managerDirectory(), strconv.Itoa(os.Getpid()))
 	}
-	threads, err := os.OpenFile(filepath.Join(p.managerDirectory(), "cgroup.threads"), os.O_WRONLY, 0)
-	if err != nil {
-		return
-	}
-	defer threads.Close()
-	_, _ = threads.WriteString(strconv.Itoa(os.Getpid()))
 }
