@@ -1,12 +1,14 @@
 package main
 
 import (
+	"cmp"
 	"fmt"
 	"os"
 	"slices"
 	"strings"
 
 	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
 
 	"github.com/cgrun/cgrun/internal/config"
 )
@@ -104,9 +106,44 @@ func newHelpCommand() *cobra.Command {
 	}
 }
 
-// verbHelp is the help of a verb whose flags are options of package config.
-func verbHelp(cmd *cobra.Command, topics []config.Topic) string {
-	return fmt.Sprintf("Usage: %s\n\n%s\n\nExamples:\n%s\n%s", cmd.UseLine(), cmd.Long, cmd.Example, topicsHelp(topics))
+// verbHelp is the help of a verb that has no subcommands.
+func verbHelp(cmd *cobra.Command) string {
+	help := fmt.Sprintf("Usage: %s\n\n%s\n", cmd.UseLine(), cmp.Or(cmd.Long, cmd.Short+"."))
+	if cmd.Example != "" {
+		help += "\nExamples:\n" + cmd.Example + "\n"
+	}
+	return help + topicsHelp(flagTopics(cmd))
+}
+
+// flagTopics describes the flags of a command. The help, the man pages and the manual's
+// page of flags are all made from it.
+func flagTopics(cmd *cobra.Command) []config.Topic {
+	switch cmd.Name() {
+	case "run":
+		return config.Topics()
+	case "open":
+		return nil // Its description refers to those of run.
+	case "exec":
+		return config.StepTopics()
+	}
+	flags := config.Topic{Title: "Flags"}
+	cmd.Flags().VisitAll(func(flag *pflag.Flag) {
+		if !flag.Hidden && flag.Name != "help" {
+			flags.Options = append(flags.Options, describeFlag(flag))
+		}
+	})
+	return []config.Topic{flags}
+}
+
+func describeFlag(flag *pflag.Flag) config.Option {
+	if r, ok := flag.Value.(recorder); ok {
+		return *r.option
+	}
+	o := config.Option{Name: flag.Name, Short: flag.Shorthand, Repeat: flag.DefValue == "[]"}
+	if o.Arg, o.Help = pflag.UnquoteUsage(flag); o.Arg != "" && !slices.Contains([]string{"[]", "0", "-1"}, flag.DefValue) {
+		o.Default = flag.DefValue
+	}
+	return o
 }
 
 func topicsHelp(topics []config.Topic) string {

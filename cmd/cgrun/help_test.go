@@ -9,7 +9,12 @@ import (
 )
 
 func TestHelpFitsTheScreen(t *testing.T) {
-	for line := range strings.Lines(runHelp(newRoot(nil)) + topicsHelp(config.Topics())) {
+	root := newRoot(nil)
+	help := runHelp(root) + topicsHelp(config.Topics())
+	for _, verb := range root.Commands() {
+		help += topicsHelp(flagTopics(verb))
+	}
+	for line := range strings.Lines(help) {
 		if utf8.RuneCountInString(line) > 81 {
 			t.Errorf("wider than 80 columns: %s", line)
 		}

@@ -11,7 +11,6 @@ import (
 
 	"github.com/spf13/cobra"
 	"github.com/spf13/cobra/doc"
-	"github.com/spf13/pflag"
 
 	"github.com/cgrun/cgrun/internal/config"
 )
@@ -40,14 +39,12 @@ func addManual(cmd *cobra.Command) {
 	switch {
 	case !cmd.HasParent():
 		cmd.Use, cmd.DisableFlagsInUseLine = "cgrun [run] [flags] [--] COMMAND [ARG...]", true
-		cmd.Long = runManual() + "\n### In place of a command\n" + flagManual(cmd.Flags())
+		cmd.Long = runManual() + "\n### In place of a command\n" + topicsManual(flagTopics(cmd))
 	case cmd.Name() == "run":
 		cmd.Long = runManual()
 	case cmd.Name() == "open":
-	case cmd.Name() == "exec":
-		cmd.Long += "\n\n# FLAGS\n" + topicsManual(config.StepTopics())
 	case cmd.Flags().HasFlags():
-		cmd.Long = cmp.Or(cmd.Long, cmd.Short+".") + "\n\n# FLAGS\n" + flagManual(cmd.Flags())
+		cmd.Long = cmp.Or(cmd.Long, cmd.Short+".") + "\n\n# FLAGS\n" + topicsManual(flagTopics(cmd))
 	}
 	cmd.ResetFlags()
 	for _, sub := range cmd.Commands() {
@@ -66,7 +63,10 @@ func runManual() string {
 func topicsManual(topics []config.Topic) string {
 	var b strings.Builder
 	for _, t := range topics {
-		title := "\n### " + t.Title + "\n"
+		var title string
+		if len(topics) > 1 {
+			title = "\n### " + t.Title + "\n"
+		}
 		for _, o := range t.Options {
 			if o.Help != "" {
 				b.WriteString(title + manualEntry(o))
@@ -74,22 +74,6 @@ func topicsManual(topics []config.Topic) string {
 			}
 		}
 	}
-	return b.String()
-}
-
-func flagManual(flags *pflag.FlagSet) string {
-	var b strings.Builder
-	flags.VisitAll(func(flag *pflag.Flag) {
-		if flag.Hidden {
-			return
-		}
-		o := config.Option{Name: flag.Name, Short: flag.Shorthand}
-		if o.Arg, o.Help = pflag.UnquoteUsage(flag); o.Arg != "" && flag.DefValue != "[]" {
-			o.Default = flag.DefValue
-		}
-		o.Repeat = flag.DefValue == "[]"
-		b.WriteString(manualEntry(o))
-	})
 	return b.String()
 }
 

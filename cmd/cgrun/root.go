@@ -99,23 +99,21 @@ func newRoot(args []string) *cobra.Command {
 	root.Flags().SetInterspersed(false)
 	root.Flags().Bool("version", false, "print cgrun's version")
 	run := newRunCommand(args)
-	open, exec := newOpenCommand(args), newExecCommand(args)
-	root.AddCommand(run, open, exec, newTimeoutCommand(), newShellCommand(), newEventsCommand(), newUpdateCommand(), newServeCommand(), newProfileCommand())
+	root.AddCommand(run, newOpenCommand(args), newExecCommand(args), newTimeoutCommand(), newShellCommand())
+	root.AddCommand(newEventsCommand(), newUpdateCommand(), newServeCommand(), newProfileCommand())
 	root.AddCommand(operationCommands()...)
 	addCompletionCommand(root)
 	root.SetHelpCommand(newHelpCommand())
 
 	plainHelp := root.HelpFunc()
 	root.SetHelpFunc(func(cmd *cobra.Command, args []string) {
-		switch cmd {
-		case root, run:
+		switch {
+		case cmd == root, cmd == run:
 			_, _ = os.Stdout.WriteString(runHelp(cmd))
-		case open:
-			_, _ = os.Stdout.WriteString(verbHelp(cmd, nil))
-		case exec:
-			_, _ = os.Stdout.WriteString(verbHelp(cmd, config.StepTopics()))
-		default:
+		case cmd.HasSubCommands():
 			plainHelp(cmd, args)
+		default:
+			_, _ = os.Stdout.WriteString(verbHelp(cmd))
 		}
 	})
 	return root

@@ -26,7 +26,7 @@ type moreVariables struct {
 }
 
 func (d *draft) envFileOption() Option {
-	o := repeated(envFileKey, fault.Env, "FILE", "set the variables in this file of NAME=VALUE lines, under those of -E", func(file string) error {
+	o := repeated(envFileKey, fault.Env, "FILE", "set the variables in this file of NAME=VALUE lines; -E goes on top", func(file string) error {
 		if file == "" {
 			return errors.New("the value is empty")
 		}

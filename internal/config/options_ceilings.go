@@ -25,10 +25,10 @@ func (d *draft) ceilingOptions() []Option {
 		ceiling("memory-high", fault.MemoryHigh, "SIZE", "slow the tree down above this much memory"),
 		ceiling("swap", fault.Swap, "SIZE", "the most swap"),
 		ceiling("cpus", fault.CPUs, "N", "the most CPU, in processors, such as 1.5"),
-		ceiling("cpuset", fault.CPUSet, "LIST", "the processors that it may use, such as 0-3,8"),
+		ceiling("cpuset", fault.CPUSet, "LIST", "the processors that may be used, such as 0-3,8"),
 		ceiling("pids", fault.Pids, "N", "the most processes and threads"),
 		ceiling("oom", fault.OOM, "kill|continue", "whether one OOM kill ends the whole run, as it does by default", "kill", "continue"),
-		{Name: resourcesKey, Field: fault.Resources, Arg: "FILE", Help: "limits as an OCI LinuxResources document, under the flags above",
+		{Name: resourcesKey, Field: fault.Resources, Arg: "FILE", Help: "limits as an OCI LinuxResources document; the other flags go on top",
 			set: d.readResources, resolve: textfile.Beside, early: true},
 	}
 }

@@ -39,10 +39,10 @@ func (s *sandboxSettings) options() []Option {
 		list("publish", fault.Publish, "PORT[:INNER]", "forward a port of the host's loopback into the sandbox", &p.Publish),
 		toggle("ssh-agent", fault.SSHAgent, "let the command use your ssh agent and known hosts, but no key file", &p.SSHAgent),
 		list("secret", fault.Secrets, "NAME=HOST[,...]", "give the command a stand-in for $NAME, and these hosts the real value", &p.Secrets),
-		list("secret-if-set", fault.SecretsIfSet, "NAME=HOST[,...]", "the same, but skipped if $NAME is unset or empty", &p.SecretsIfSet),
+		list("secret-if-set", fault.SecretsIfSet, "NAME=HOST[,...]", "as --secret, but skipped if $NAME is unset or empty", &p.SecretsIfSet),
 		list("secret-header", fault.SecretHeaders, "HEADER", "replace a stand-in in this HTTP header too", &p.SecretHeaders),
 		toggle("allow-steps", fault.AllowSteps, `put cgrun on the sandbox's PATH, so that "cgrun exec -- COMMAND" starts a step from inside`, &s.allowSteps),
-		repeated("keep-fd", fault.Files, "N", "let an inherited descriptor in", func(value string) error {
+		repeated("keep-fd", fault.Files, "N", "let an inherited descriptor into the sandbox, as a shell's <(...) needs", func(value string) error {
 			fd, err := parseInt(value, 3, math.MaxInt32)
 			if err == nil {
 				s.keep = append(s.keep, int(fd))

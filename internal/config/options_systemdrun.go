@@ -25,11 +25,11 @@ func (d *draft) systemdRunOptions() []Option {
 		toggle("shell", fault.Command, "run $SHELL", &d.shell).withShort("S"),
 		onSwitch("pty", fault.Terminal, "--tty=always; with -P, --tty=auto", func(on bool) { d.chooseTTY(on, d.pipe) }).withShort("t"),
 		onSwitch("pipe", fault.Terminal, "--tty=never; with -t, --tty=auto", func(on bool) { d.chooseTTY(d.pty, on) }).withShort("P"),
-		onSwitch("scope", fault.None, "always so", always),
-		onSwitch("wait", fault.None, "always so", always),
-		onSwitch("collect", fault.None, "always so", always).withShort("G"),
-		onSwitch("no-ask-password", fault.None, "always so", always),
-		{Name: "expand-environment", Arg: "no", Help: "always so", set: func(value string) error {
+		onSwitch("scope", fault.None, "has no effect: cgrun always does so", always),
+		onSwitch("wait", fault.None, "has no effect: cgrun always does so", always),
+		onSwitch("collect", fault.None, "has no effect: cgrun always does so", always).withShort("G"),
+		onSwitch("no-ask-password", fault.None, "has no effect: cgrun always does so", always),
+		{Name: "expand-environment", Arg: "no", Help: "has no effect: cgrun always does so", set: func(value string) error {
 			on, err := parseSwitch(value)
 			if on {
 				return fmt.Errorf("%q is not supported: arguments are passed unchanged; let a shell expand them", value)

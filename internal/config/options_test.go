@@ -7,7 +7,6 @@ import (
 	"os"
 	"path/filepath"
 	"reflect"
-	"regexp"
 	"runtime"
 	"slices"
 	"strings"
@@ -83,18 +82,6 @@ func TestBuiltInProfilesAreValid(t *testing.T) {
 	for _, p := range profiles {
 		if _, err := Show([]string{p.Name}, profile.Store{}, Caller{}); err != nil || p.Description == "" {
 			t.Errorf("%s, described as %q: %v", p.Name, p.Description, err)
-		}
-	}
-}
-
-func TestTheManualNamesEveryFlag(t *testing.T) {
-	manual, err := os.ReadFile("../../docs/commands.md")
-	if err != nil {
-		t.Fatal(err)
-	}
-	for _, o := range Options() {
-		if o.Help != "" && !regexp.MustCompile("--"+o.Name+"[ =`]").Match(manual) {
-			t.Errorf("the manual lacks --%s", o.Name)
 		}
 	}
 }

@@ -23,7 +23,8 @@
 // # Limits
 //
 // A run whose cgroup layer was waived is found by its marker. It can be waited for,
-// but not signalled. Cgroups more than 64 levels deep are not searched.
+// and stopped through its control socket, but not signalled or frozen. Cgroups more than
+// 64 levels deep are not searched.
 // Root finds other users' records through /etc/passwd, in
 // ~/.local/state/cgrun/history.
 //
