@@ -1,10 +1,12 @@
 package e2e_test
 
 import (
+	"cmp"
 	"fmt"
 	"os"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strings"
 	"testing"
 
@@ -148,13 +150,29 @@ func TestDocsGo(t *testing.T) {
 
 func TestDocsLinks(t *testing.T) {
 	eachPage(t, func(t *testing.T, path, page string) {
-		prose := regexp.MustCompile("(?ms)^```.*?^```").ReplaceAllString(page, "")
-		for _, match := range regexp.MustCompile(`\]\(([^):#]+)(#[^)]*)?\)`).FindAllStringSubmatch(prose, -1) {
-			if _, err := os.Stat(filepath.Join(filepath.Dir(path), match[1])); err != nil {
+		for _, match := range regexp.MustCompile(`\]\(([^):#]*)(?:#([^)]*))?\)`).FindAllStringSubmatch(prose(page), -1) {
+			target := filepath.Join(filepath.Dir(path), cmp.Or(match[1], filepath.Base(path)))
+			if _, err := os.Stat(target); err != nil {
 				t.Errorf("%s: %v", match[0], err)
+			} else if match[2] != "" && !slices.Contains(anchors(readText(t, target)), match[2]) {
+				t.Errorf("%s: that page has no such heading", match[0])
 			}
 		}
 	})
+}
+
+// prose returns a page without its fenced blocks.
+func prose(page string) string {
+	return regexp.MustCompile("(?ms)^```.*?^```").ReplaceAllString(page, "")
+}
+
+// anchors returns the names by which links refer to a page's headings.
+func anchors(page string) (names []string) {
+	for _, heading := range regexp.MustCompile(`(?m)^#+ (.*)`).FindAllStringSubmatch(prose(page), -1) {
+		words := regexp.MustCompile(`[^\w -]`).ReplaceAllString(strings.ToLower(heading[1]), "")
+		names = append(names, strings.ReplaceAll(words, " ", "-"))
+	}
+	return names
 }
 
 // runFirstCommand runs the README's first command, with program in place of "go run".
