@@ -17,6 +17,8 @@ jq -e '.cleanup.verdict == "clean" and .sandbox != null' ../report.json
 run=$(as-alice cgrun open --sandbox)
 [[ $(as-alice cgrun exec "$run" -- cat here) == written ]]
 as-alice cgrun stop "$run"
+as-alice env PYTHONPATH=/usr/share/cgrun/python python3 -c 'import cgrun
+with cgrun.open(sandbox=True) as run: assert run.exec(["cat", "here"]).stdout == "written\n"'
 
 [[ $(man cgrun-run) == *--outer-timeout* && $(man cgrun-gc) == *abandoned* ]]
 [[ $(zsh -fc 'autoload -U compinit; compinit -u -d /tmp/dump; echo $_comps[cgrun]') == _cgrun ]]

@@ -46,13 +46,9 @@ func pipe(ours int) (own, command *os.File, err error) {
 }
 
 // queued counts the bytes that wait in a pipe or a terminal.
-func queued(f *os.File) (n int) {
-	_ = rawfd.Use(f, func(fd int) error { // A closed file holds none.
-		count, err := unix.IoctlGetUint32(fd, unix.TIOCINQ)
-		n = int(count)
-		return err
-	})
-	return n
+func queued(f *os.File) int {
+	count, _ := rawfd.Ioctl(f, unix.TIOCINQ) // A closed file holds none.
+	return int(count)
 }
 
 // poll is poll(2), in milliseconds, resumed after a signal.

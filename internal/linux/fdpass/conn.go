@@ -14,6 +14,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/cgrun/cgrun/internal/linux/rawfd"
 	"github.com/cgrun/cgrun/internal/wire"
 )
 
@@ -153,11 +154,7 @@ func (c *Conn[Out, In]) SendBy(deadline time.Time, message Out, files ...*os.Fil
 func descriptors(files []*os.File) ([]int, error) {
 	fds := make([]int, len(files))
 	for i, file := range files {
-		raw, err := file.SyscallConn()
-		if err == nil {
-			err = raw.Control(func(fd uintptr) { fds[i] = int(fd) })
-		}
-		if err != nil {
+		if err := rawfd.Use(file, func(fd int) error { fds[i] = fd; return nil }); err != nil {
 			return nil, fmt.Errorf("pass a descriptor: %w", err)
 		}
 	}

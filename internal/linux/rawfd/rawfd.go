@@ -1,7 +1,11 @@
 // Package rawfd lends out the descriptor of a file or a socket for a system call.
 package rawfd
 
-import "syscall"
+import (
+	"syscall"
+
+	"golang.org/x/sys/unix"
+)
 
 // Use calls op with the file's descriptor, and returns op's error. The descriptor stays open
 // meanwhile, even if another goroutine closes the file. Unlike os.File's Fd, Use leaves
@@ -16,4 +20,13 @@ func Use(file syscall.Conn, op func(fd int) error) error {
 		return err
 	}
 	return opErr
+}
+
+// Ioctl makes a request of the file that is answered with a number. After an error that is 0.
+func Ioctl(file syscall.Conn, request uint) (answer uint32, err error) {
+	err = Use(file, func(fd int) error {
+		answer, err = unix.IoctlGetUint32(fd, request)
+		return err
+	})
+	return answer, err
 }

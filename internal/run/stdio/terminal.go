@@ -9,6 +9,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/cgrun/cgrun/internal/fault"
+	"github.com/cgrun/cgrun/internal/linux/rawfd"
 	"github.com/cgrun/cgrun/pkg/capture"
 	"github.com/cgrun/cgrun/pkg/report"
 )
@@ -87,22 +88,15 @@ func noTerminal(cause error) error {
 }
 
 // isControlling reports whether f is this process's controlling terminal.
-func isControlling(f *os.File) (is bool) {
-	if conn, err := f.SyscallConn(); err == nil {
-		_ = conn.Control(func(fd uintptr) {
-			_, err := unix.IoctlGetUint32(int(fd), unix.TIOCGPGRP)
-			is = err == nil
-		})
-	}
-	return is
+func isControlling(f *os.File) bool {
+	_, err := rawfd.Ioctl(f, unix.TIOCGPGRP)
+	return err == nil
 }
 
 // terminalDevice returns the number of the terminal that f leads to, even by way of
 // /dev/tty, or 0 if f is no terminal.
-func terminalDevice(f *os.File) (device uint32) {
-	if conn, err := f.SyscallConn(); err == nil {
-		_ = conn.Control(func(fd uintptr) { device, _ = unix.IoctlGetUint32(int(fd), unix.TIOCGDEV) })
-	}
+func terminalDevice(f *os.File) uint32 {
+	device, _ := rawfd.Ioctl(f, unix.TIOCGDEV)
 	return device
 }
 

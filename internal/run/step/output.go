@@ -12,6 +12,7 @@ import (
 
 	"github.com/cgrun/cgrun/internal/channel"
 	"github.com/cgrun/cgrun/internal/linux/fdpass"
+	"github.com/cgrun/cgrun/internal/linux/rawfd"
 	"github.com/cgrun/cgrun/internal/run/budget"
 	"github.com/cgrun/cgrun/pkg/capture"
 	"github.com/cgrun/cgrun/pkg/report"
@@ -177,14 +178,9 @@ func (f *forwarder) forward(client *os.File, log io.Writer) {
 	}
 }
 
-func (f *forwarder) queued() (n int64) {
-	if raw, err := f.source.SyscallConn(); err == nil {
-		_ = raw.Control(func(fd uintptr) {
-			count, _ := unix.IoctlGetUint32(int(fd), unix.TIOCINQ)
-			n = int64(count)
-		})
-	}
-	return n
+func (f *forwarder) queued() int64 {
+	count, _ := rawfd.Ioctl(f.source, unix.TIOCINQ) // A closed pipe holds nothing.
+	return int64(count)
 }
 
 func (f *forwarder) cut() { _ = f.source.SetReadDeadline(time.Unix(1, 0)) }

@@ -10,6 +10,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/cgrun/cgrun/internal/linux/pidfd"
+	"github.com/cgrun/cgrun/internal/linux/rawfd"
 	"github.com/cgrun/cgrun/internal/run/spawner"
 	"github.com/cgrun/cgrun/pkg/pidfdgroup"
 )
@@ -48,13 +49,9 @@ func (s *steps) serve() {
 // and closes this process's copy.
 func listen(socket *os.File, path string) (answer Notice) {
 	defer socket.Close()
-	raw, err := socket.SyscallConn()
-	if err == nil {
-		// Unlike Fd, Control never makes the controller's socket blocking.
-		_ = raw.Control(func(fd uintptr) {
-			err = cmp.Or(unix.Bind(int(fd), &unix.SockaddrUnix{Name: path}), unix.Listen(int(fd), unix.SOMAXCONN), unix.Chmod(path, 0o600))
-		})
-	}
+	err := rawfd.Use(socket, func(fd int) error {
+		return cmp.Or(unix.Bind(fd, &unix.SockaddrUnix{Name: path}), unix.Listen(fd, unix.SOMAXCONN), unix.Chmod(path, 0o600))
+	})
 	if err != nil {
 		answer.Error = fmt.Sprintf("cannot listen on %s in the sandbox: %v", path, err)
 	}
