@@ -40,8 +40,13 @@ func (g grammar) resolve(name string, runs []Run) (Run, error) {
 	}
 	found := g.exact(name, runs)
 	isNumber := strings.Trim(name, "0123456789") == ""
-	if len(found) == 0 && !isNumber {
-		found = matching(runs, func(r Run) bool { return !r.Foreign && strings.HasPrefix(r.ID, name) })
+	begun := matching(runs, func(r Run) bool { return !isNumber && !r.Foreign && strings.HasPrefix(r.ID, name) })
+	isOwn := func(r Run) bool { return r.UID == g.caller }
+	if len(found) == 0 {
+		found = begun
+	} else if !slices.ContainsFunc(found, isOwn) {
+		// Another user's name must not take the place of the start of one of the caller's ids.
+		found = append(found, matching(begun, isOwn)...)
 	}
 	switch {
 	case len(found) == 1:

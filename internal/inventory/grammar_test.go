@@ -132,6 +132,8 @@ func TestOtherUsersCannotTakeOverAName(t *testing.T) {
 		switch alone, _ := root.resolve(name, own); {
 		case slices.ContainsFunc(own, isExact) && (got.UID != 0 || got.ID != alone.ID):
 			t.Fatalf("it means %+v, and without the others %+v", got, alone)
+		case got.UID != 0 && alone.ID != "":
+			t.Fatalf("it means another user's %+v, and without the others %+v", got, alone)
 		case isExact(got):
 		case slices.ContainsFunc(all, isExact), name[0] == '1', len(matching(all, func(r Run) bool { return strings.HasPrefix(r.ID, name) })) != 1:
 			t.Fatalf("it was taken for the start of the id of %+v", got)
@@ -157,13 +159,14 @@ func TestTheStepsOfTheGrammar(t *testing.T) {
 		ended("a1", "again.scope", "", report.Exited, 1),
 		{ID: "a2", Unit: "again.scope", State: starting},
 		{ID: "4711abcd", State: Running, dir: "/"},
+		{ID: "hers", Unit: "4711ab.scope", State: Running, Origin: report.Origin{UID: 1000}, dir: "/"},
 	}
 	for name, want := range map[string]string{
 		"web": "web", "web.scope": "w1", "/web.scope": "w1",
 		"my job": "s1", `my\x20job`: "s1", "my job.scope": "s1", "/srv/db": "s2", "/srv/db.scope": "no run matches",
 		"nightly": "n2", "/x/nightly.scope": "n2", "/y/nightly.scope": "no run matches", "nightly.service": "no run matches",
 		"theirs": "theirs.scope", "thei": "no run matches", "lost": "l2", "again": "a2",
-		"4711": "process number", "4711a": "4711abcd", "s": "matches 2 runs",
+		"4711": "process number", "4711a": "4711abcd", "s": "matches 2 runs", "4711ab": "matches 2 runs", "4711ab.scope": "hers",
 	} {
 		r, err := grammar{}.resolve(name, runs)
 		if isError := strings.Contains(want, " "); err == nil && r.ID != want || err != nil && (!isError || !strings.Contains(err.Error(), want)) {
