@@ -7,10 +7,12 @@ import (
 	"os"
 	"slices"
 	"strings"
+	"sync/atomic"
 
 	"github.com/spf13/cobra"
 
 	"github.com/cgrun/cgrun/internal/inventory"
+	"github.com/cgrun/cgrun/pkg/report"
 )
 
 func newStopCommand() *cobra.Command {
@@ -31,16 +33,22 @@ even if that is only cgrun's own controller.`,
 				return err
 			}
 			stopped := make([]*inventory.Evidence, len(names)+len(labelled))
+			var endedUnclean atomic.Bool
 			stop := func(i int, r inventory.Run) (err error) {
 				wait := r.Grace()
 				if grace.given {
 					wait = grace.value
 				}
-				if stopped[i], err = r.Stop(cmd.Context(), wait); errors.Is(err, inventory.ErrEnded) {
-					complain(r.ID + " had already ended")
-					return nil
+				if stopped[i], err = r.Stop(cmd.Context(), wait); !errors.Is(err, inventory.ErrEnded) {
+					return err
 				}
-				return err
+				line := r.ID + " had already ended"
+				if r.Verdict != "" && r.Verdict != report.Clean {
+					line += fmt.Sprintf(`, and its cleanup was %s; see "cgrun inspect %s"`, r.Verdict, r.ID)
+					endedUnclean.Store(true)
+				}
+				complain(line)
+				return nil
 			}
 			var failure error
 			if labels == nil {
@@ -49,7 +57,7 @@ even if that is only cgrun's own controller.`,
 				failure = reportFailures(inventory.ForEachOf(labelled, stop))
 			}
 			stopped = slices.DeleteFunc(stopped, func(e *inventory.Evidence) bool { return e == nil })
-			if slices.ContainsFunc(stopped, func(e *inventory.Evidence) bool { return !e.Clean() }) {
+			if endedUnclean.Load() || slices.ContainsFunc(stopped, func(e *inventory.Evidence) bool { return !e.Clean() }) {
 				failure = exitStatus(statusNotClean)
 			}
 			if asJSON {
@@ -95,6 +103,9 @@ func describeEvidence(e *inventory.Evidence) []string {
 			lines = append(lines, "killed: "+processes(e.Killed, e.KilledTotal, "", 10))
 		}
 		lines = append(lines, cgroup+"; no evidence from groups or reaper")
+		if e.Verdict != "" && e.Verdict != report.Clean {
+			lines = append(lines, "the run's own verdict is "+string(e.Verdict))
+		}
 	}
 	if e.SurvivorsTotal > 0 {
 		lines = append(lines, "left: "+processes(e.Survivors, e.SurvivorsTotal, "surviving ", 10))

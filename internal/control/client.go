@@ -207,6 +207,31 @@ func (c *Client) Stop(ctx context.Context) (verdict report.Verdict, err error) {
 	return verdict, err
 }
 
+// WatchVerdict connects now, and gives the run's verdict when that has ended. The channel is
+// closed without one if the controller cannot be heard, or ctx ends first.
+func (c *Client) WatchVerdict(ctx context.Context) <-chan report.Verdict {
+	verdict := make(chan report.Verdict, 1)
+	conn, err := c.Open(Request{Events: &Events{Follow: true}})
+	if err != nil {
+		close(verdict)
+		return verdict
+	}
+	go func() {
+		defer close(verdict)
+		defer conn.Close()
+		defer context.AfterFunc(ctx, func() { _ = conn.Close() })()
+		for reply, err := Receive(conn); err == nil; reply, err = Receive(conn) {
+			for _, event := range reply.Events {
+				if event.Kind == report.RunEnded {
+					verdict <- event.Verdict
+					return
+				}
+			}
+		}
+	}()
+	return verdict
+}
+
 func (c *Client) visitEvents(ctx context.Context, request Request, follow bool, visit func(report.Event) bool) error {
 	return c.exchange(ctx, request, follow, func(reply Reply) bool {
 		for _, event := range reply.Events {

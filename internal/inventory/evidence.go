@@ -18,6 +18,8 @@ type Evidence struct {
 	// Report is the run's own, with every layer's evidence. It is nil for an
 	// abandoned or foreign scope, and for a run that has no final record.
 	Report *report.Report `json:"report,omitempty"`
+	// Verdict stands in for that of a Report which the run did not store, if it is known.
+	Verdict report.Verdict `json:"verdict,omitempty"`
 	// Warnings are steps that failed. Cgroup says whether that mattered.
 	Warnings []string `json:"warnings,omitempty"`
 }
@@ -34,8 +36,12 @@ type OwnProcess struct {
 // Clean reports whether the scope is empty, none of cgrun's own processes is left,
 // and the run's own verdict, if it has one, is clean.
 func (e *Evidence) Clean() bool {
+	verdict := e.Verdict
+	if e.Report != nil && e.Report.Cleanup != nil {
+		verdict = e.Report.Cleanup.Verdict
+	}
 	return (e.Cgroup.State == report.Empty || e.Cgroup.State == report.Waived) && len(e.OwnProcesses) == 0 &&
-		(e.Report == nil || e.Report.Cleanup == nil || e.Report.Cleanup.Verdict == report.Clean)
+		(verdict == "" || verdict == report.Clean)
 }
 
 func (r Run) newEvidence() *Evidence {

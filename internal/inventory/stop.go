@@ -1,6 +1,7 @@
 package inventory
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"syscall"
@@ -16,6 +17,8 @@ const (
 	defaultGrace = 5 * time.Second
 	// killWait bounds the wait for a kill or a freeze to take effect.
 	killWait = 10 * time.Second
+	// verdictWait bounds the wait for the last word of a controller that has finished.
+	verdictWait = time.Second
 )
 
 // Grace is the time that the run asked for between its stop signal and SIGKILL.
@@ -73,6 +76,9 @@ func (r Run) stopSupervised(ctx context.Context, c *scope.Cgroup, grace time.Dur
 	e := r.newEvidence()
 	own := r.findOwnProcesses(c)
 	defer own.close()
+	watching, stopWatching := context.WithCancel(ctx)
+	defer stopWatching()
+	verdict := r.watchVerdict(watching)
 	// The controller goes first, because a command may write output as it stops.
 	own.resume(e)
 	e.warn(askSupervisor(c))
@@ -93,14 +99,29 @@ func (r Run) stopSupervised(ctx context.Context, c *scope.Cgroup, grace time.Dur
 	seen := tearDown(ctx, c, teardown.Policy{Grace: killWait})
 	if seen.KilledTotal > 0 {
 		e.warn(errors.New("the supervisor did not end the run, so the whole scope was killed"))
+		e.Verdict = report.Forced
 	}
 	e.addKilled(seen)
 	e.setCgroup(seen)
 	own.await(ctx, e)
+	if e.Report == nil && len(e.OwnProcesses) == 0 {
+		defer time.AfterFunc(verdictWait, stopWatching).Stop()
+		e.Verdict = cmp.Or(<-verdict, e.Verdict)
+	}
 	if e.Cgroup.State == report.Empty {
 		e.warn(r.removeEmpty(ctx, c, r.removalWait()))
 	}
 	return e
+}
+
+// watchVerdict listens for the verdict of a run, in case that stores no record.
+func (r Run) watchVerdict(ctx context.Context) <-chan report.Verdict {
+	if client, err := r.client(); err == nil {
+		return client.WatchVerdict(ctx)
+	}
+	unheard := make(chan report.Verdict)
+	close(unheard)
+	return unheard
 }
 
 // askSupervisor sends TERM, which a supervisor takes as a request to stop its run.
