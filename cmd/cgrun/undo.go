@@ -61,9 +61,9 @@ func reportUndo(run *snapshot.Run, undone snapshot.Undone, options snapshot.Undo
 	case len(undone.Changes) == 0 && len(undone.Failures) == 0:
 		lines = []string{"nothing to put back in " + run.Project()}
 	case options.DryRun:
-		lines = append(describeChanges(undone.Changes, options.Paths), "an undo would leave "+counts)
+		lines = append(describeChanges(undone.Changes, options.Paths), "that is what an undo would do: "+counts)
 	default:
-		lines = []string{fmt.Sprintf("in %s, put back what changed while %s lasted, by it or by you", run.Project(), run.ID()), counts}
+		lines = []string{fmt.Sprintf("undid the changes that were made in %s while %s lasted, whoever made them", run.Project(), run.ID()), counts}
 	}
 	if undone.ID != "" {
 		lines = append(lines, "to take this back: cgrun undo "+undone.ID)
@@ -75,6 +75,9 @@ func reportUndo(run *snapshot.Run, undone snapshot.Undone, options snapshot.Undo
 		complainOfEach("overwrote the later change to ", undone.Conflicts)
 	}
 	complainOfEach("not put back, because it was not recorded: ", undone.Unrecorded)
+	if len(undone.Unrecorded) > 0 && undone.ID != "" {
+		complain("if the run moved any of that, the undo has removed it from its new place; to get it back: cgrun undo " + undone.ID + " NEW-PATH")
+	}
 	var failures []string
 	for _, failure := range undone.Failures {
 		failures = append(failures, failure.Error())

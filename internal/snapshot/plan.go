@@ -96,21 +96,30 @@ func (p *planner) planDirectory(v versions) (*step, error) {
 		return nil, err
 	}
 	changed := !same(v.before, v.after) && p.selected.includes(v.path)
+	halfUndone := p.resuming && v.mayBeHalfUndone()
 	switch {
 	case !v.now.IsDir():
 		if !changed && inside == nil {
 			return nil, nil
 		}
 		p.checkUnchanged(v)
-	case same(v.now, v.before), !changed && !p.resuming:
+	case same(v.now, v.before), !changed && !halfUndone:
 		if inside == nil {
 			return nil, nil
 		}
 		return v.step(v.now, inside), nil
-	case v.after.IsDir() && !p.resuming:
+	case v.after.IsDir() && !halfUndone:
 		p.checkUnchanged(v)
 	}
 	return v.step(v.before, inside), nil
+}
+
+// mayBeHalfUndone reports whether an undo that was interrupted can have left the directory
+// as it is now. It makes directories, lends itself permissions, and sets an owner before a mode.
+func (v versions) mayBeHalfUndone() bool {
+	lent := func(e entry) bool { return v.now.Mode|toChange == e.Mode|toChange }
+	owns := func(e entry) bool { return v.now.UID == e.UID && v.now.GID == e.GID }
+	return !v.after.IsDir() || (lent(v.after) || lent(v.before)) && (owns(v.after) || owns(v.before))
 }
 
 // planRemovalOfDirectory is for a path that is a directory now, and was none before the run.

@@ -246,6 +246,19 @@ func TestADamagedCopyIsNeverRestored(t *testing.T) {
 	expectEqual(t, "the project", p.sh("ls -A; cat a b"), "a\nb\nnew\nwhole\n")
 }
 
+func TestASecondTryKeepsALaterChangeToADirectory(t *testing.T) {
+	p := newProject(t)
+	p.sh("echo damaged >a; mkdir -m 755 d; echo old >d/f")
+	id := p.run("echo new >a; echo new >d/f")
+	p.sh("chmod 700 d; echo DAMAGED >$(grep -rlx damaged " + p.store + ")")
+	for range 2 {
+		if u, err := p.tryUndo(id, snapshot.UndoOptions{}); err != nil || len(u.Failures) != 1 {
+			t.Fatalf("got %v and the failures %v", err, u.Failures)
+		}
+		expectEqual(t, "the directory", p.sh("stat -c %a d; cat d/f"), "700\nold\n")
+	}
+}
+
 func TestAStoreOfAnotherFormatIsLeftAlone(t *testing.T) {
 	p := newProject(t)
 	id := p.run("touch a")
