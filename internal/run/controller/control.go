@@ -153,6 +153,9 @@ func (c *controller) follow(running chan<- struct{}) (*protocol.Final, error) {
 			c.job.leaderStopped()
 		case event.Ending != nil:
 			c.recorder.result.Status = *event.Ending
+			if event.Ending.ExitCode != nil {
+				c.steps.sidecars.CommandEnded()
+			}
 			c.streams.IdleClock().Stop()
 			c.service.teardownBegan()
 			c.steps.stop(c.spec.Time.Grace, c.supervisor)

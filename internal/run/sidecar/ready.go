@@ -54,6 +54,9 @@ func (c *sidecar) awaitReady(ctx context.Context, checks []check) error {
 	case <-c.running:
 	case <-c.ending:
 	case <-ctx.Done():
+		if !channel.IsClosed(c.running) {
+			return fmt.Errorf("was not ready after %s: it had not even started", units.FormatDuration(c.ReadyTimeout))
+		}
 	}
 	if !channel.IsClosed(c.running) {
 		return errEnded

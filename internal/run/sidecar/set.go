@@ -45,6 +45,8 @@ type sidecar struct {
 	readyAfter *float64
 	// asked says that the run has told it to stop, and early that it ended before that.
 	asked, early bool
+	// outlivedCommand says that it still ran when the command had ended.
+	outlivedCommand bool
 }
 
 // Start starts the sidecars in the background, as the first steps of table. It then calls
@@ -108,7 +110,7 @@ func (s *Set) run(c *sidecar) {
 		var endsRun bool
 		s.change(func() {
 			c.early = !c.asked
-			endsRun = c.early && c.Required
+			endsRun = c.failsRun()
 		})
 		if close(c.ending); endsRun {
 			s.endRun()
@@ -125,6 +127,19 @@ func (s *Set) run(c *sidecar) {
 	// The request to stop may have come just after the sidecar's own end.
 	s.change(func() { c.early = c.early || final.Outcome != report.Stopped })
 	c.step.Finish(&step.Conclusion{})
+}
+
+func (c *sidecar) failsRun() bool { return c.early && c.Required && !c.outlivedCommand }
+
+// CommandEnded notes which sidecars still run. The end of one of those no longer fails the run.
+func (s *Set) CommandEnded() {
+	if s != nil {
+		s.change(func() {
+			for _, c := range s.launched {
+				c.outlivedCommand = c.step.LeaderLives()
+			}
+		})
+	}
 }
 
 // CancelStart starts no further sidecar, and gives up waiting for one. It does not wait.
@@ -187,7 +202,7 @@ func (s *Set) Report(r *report.Report) {
 			failure = fmt.Errorf("the sidecar %s cannot start: %w", c.Name, final.Error)
 		case c.early && c.readyAfter == nil:
 			failure = fmt.Errorf("the sidecar %s %s before it was ready", c.Name, describeEnd(&final))
-		case c.early && c.Required && (failure == nil || errors.Is(failure, errEnded)):
+		case c.failsRun() && (failure == nil || errors.Is(failure, errEnded)):
 			failure = fmt.Errorf("the required sidecar %s %s before the command had ended", c.Name, describeEnd(&final))
 		}
 	}

@@ -143,6 +143,13 @@ func (s *Step) Signal(target Target, sig syscall.Signal) error {
 	})
 }
 
+// LeaderLives reports whether the step's first process has yet to exit.
+func (s *Step) LeaderLives() bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.owned && teardown.LeaderLives(&s.owner, s.group)
+}
+
 // Freeze suspends every process of the step, or resumes them. Without the cgroup layer it
 // stops or continues the group.
 func (s *Step) Freeze(frozen bool) error {
