@@ -38,7 +38,7 @@ func (l *launch) finish(result *runner.Result) error {
 		lines = notices(&result.Report)
 	}
 	lines = l.explainLacks(result, lines)
-	if hint := verbHint(result.Error); hint != "" {
+	if hint := verbHint(&result.Report); hint != "" {
 		if i := slices.Index(lines, result.Error.Error()); i >= 0 {
 			lines[i] += hint
 		}
@@ -80,11 +80,14 @@ func (l *launch) finish(result *runner.Result) error {
 
 // verbHint continues an error's remedy with another of cgrun's subcommands, which
 // the libraries know nothing about.
-func verbHint(e *report.Error) string {
-	if e != nil && e.Code == report.CodeInUse && e.Field == string(fault.Unit) {
-		return `, or see its holder with "cgrun list --foreign"`
+func verbHint(r *report.Report) string {
+	if e := r.Error; e == nil || e.Code != report.CodeInUse || e.Field != string(fault.Unit) {
+		return ""
 	}
-	return ""
+	if id := abandonedRunCalled(r.Unit); id != "" {
+		return `, or end the abandoned run that holds it with "cgrun stop ` + id + `"`
+	}
+	return `, or see its holder with "cgrun list --foreign"`
 }
 
 // say prints cgrun's own lines on stderr, and gives up on a stderr that stays blocked.

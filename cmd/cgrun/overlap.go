@@ -2,10 +2,12 @@ package main
 
 import (
 	"fmt"
+	"os"
 	"time"
 
 	"github.com/cgrun/cgrun/internal/config/units"
 	"github.com/cgrun/cgrun/internal/fault"
+	"github.com/cgrun/cgrun/internal/inventory"
 	"github.com/cgrun/cgrun/internal/jobctl"
 	"github.com/cgrun/cgrun/internal/manager"
 	"github.com/cgrun/cgrun/internal/state/live"
@@ -21,7 +23,14 @@ const turnInterval = 50 * time.Millisecond
 // keeps others who ask the same away until start returns.
 func (l *launch) inTurn(start func() error) error {
 	unit, badName := manager.UnitName(l.Spec.Scope.Unit, ".scope")
-	if l.IfRunning == "" || l.IfRunning == "fail" || badName != nil {
+	if badName != nil {
+		return start()
+	}
+	// A service's run is placed inside the service, so it would not meet the other's scope.
+	if manager.StartedThisProcess() && abandonedRunCalled(unit) != "" {
+		return l.refuse(fault.New(report.CodeInUse, fault.Unit, "the unit name "+unit+" is in use", "choose another --unit"))
+	}
+	if l.IfRunning == "" || l.IfRunning == "fail" {
 		return start()
 	}
 	locks, err := live.OpenUnitLock()
@@ -47,6 +56,17 @@ func (l *launch) inTurn(start func() error) error {
 		}
 	}
 	return l.refuse(fault.Tag(report.CodeUnavailable, fault.Unit, fmt.Errorf("--if-running: cannot tell whether %s is in use: %w", unit, err)))
+}
+
+// abandonedRunCalled returns the id of an abandoned run of the caller's that has the unit name, or "".
+func abandonedRunCalled(unit string) string {
+	runs, _ := inventory.Inventory{}.Select(inventory.Filter{States: []inventory.State{inventory.Abandoned}, Units: []string{unit}})
+	for _, r := range runs {
+		if r.UID == os.Geteuid() {
+			return r.ID
+		}
+	}
+	return ""
 }
 
 // skip ends with the status 0, and leaves no record. A report is that of a refusal.
