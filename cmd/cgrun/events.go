@@ -27,6 +27,9 @@ func newEventsCommand() *cobra.Command {
 ended, denied connections, OOM kills, changes of limits, and the run's end.`,
 		RunE: func(cmd *cobra.Command, names []string) error {
 			run, err := connectTo(names)
+			if failure, ok := errors.AsType[*report.Error](err); ok && failure.Code == report.CodeEnded && len(names) > 0 {
+				return fmt.Errorf(`%s is no longer live, and events are not stored; see "cgrun inspect %[1]s"`, names[0])
+			}
 			if err != nil {
 				return err
 			}
@@ -64,6 +67,9 @@ func describeEvent(e report.Event) string {
 	case report.StepStarted:
 		return fmt.Sprintf("step %d started: %s", e.Step, text.Command(e.Command))
 	case report.StepEnded:
+		if e.Count > 0 {
+			end += "; killed " + count(int(e.Count), "leftover ")
+		}
 		return fmt.Sprintf("step %d ended: %s; %s", e.Step, end, e.Verdict)
 	case report.RunEnded:
 		return fmt.Sprintf("the run ended: %s; %s", end, e.Verdict)

@@ -112,7 +112,11 @@ func verbHelp(cmd *cobra.Command) string {
 	if cmd.Example != "" {
 		help += "\nExamples:\n" + cmd.Example + "\n"
 	}
-	return help + topicsHelp(flagTopics(cmd))
+	topics := flagTopics(cmd)
+	if len(topics) == 1 {
+		topics[0].Options = append(topics[0].Options, config.Option{Name: "help", Short: "h", Help: "print this help"})
+	}
+	return help + topicsHelp(topics)
 }
 
 // flagTopics describes the flags of a command. The help, the man pages and the manual's

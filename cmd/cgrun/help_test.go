@@ -10,11 +10,11 @@ import (
 
 func TestHelpFitsTheScreen(t *testing.T) {
 	root := newRoot(nil)
-	help := runHelp(root) + topicsHelp(config.Topics())
+	var topics []config.Topic
 	for _, verb := range root.Commands() {
-		help += topicsHelp(flagTopics(verb))
+		topics = append(topics, flagTopics(verb)...)
 	}
-	for line := range strings.Lines(help) {
+	for line := range strings.Lines(runHelp(root) + topicsHelp(topics)) {
 		if utf8.RuneCountInString(line) > 81 {
 			t.Errorf("wider than 80 columns: %s", line)
 		}

@@ -156,7 +156,7 @@ func (l *listing) table(runs []inventory.Run, width int) []string {
 		if !r.StartedAt.IsZero() {
 			age = wholeSeconds(r.Age())
 		}
-		if r.State == inventory.Finished || r.State == inventory.Failed {
+		if r.State == inventory.Finished || r.State == inventory.Failed || r.Cgroup == "" {
 			processes = ""
 		}
 		row := []string{shownID(r), r.Unit, r.User, string(r.State), age}

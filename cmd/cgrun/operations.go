@@ -64,7 +64,7 @@ func printLines(lines ...string) error {
 func naming(several bool, cmd *cobra.Command) *cobra.Command {
 	cmd.Args = func(cmd *cobra.Command, names []string) error {
 		if len(names) == 0 {
-			return fmt.Errorf(`%s needs a run: an id, a unit name, or the start of an id; see "cgrun list"`, cmd.Name())
+			return fmt.Errorf(`%s needs a run: an id, a unit name, or the start of an id; see "cgrun list --all"`, cmd.Name())
 		}
 		if len(names) > 1 && !several {
 			return fmt.Errorf("%s takes one run, but got %d", cmd.Name(), len(names))

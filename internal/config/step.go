@@ -41,7 +41,7 @@ func StepTopics() []Topic { return new(draft).stepTopics() }
 func StepOptions() []*Option { return newTable(StepTopics()).all }
 
 func (d *draft) stepTopics() []Topic {
-	topics := restrict(d.topics(), stepKeys, errors.New("this is the run's to choose, and the same for all of its steps"))
+	topics := restrict(d.topics(), stepKeys, errors.New("a step cannot have its own, since this is the run's to choose"))
 	topics[0].Options = append(topics[0].Options,
 		toggle("keep-leftovers", fault.KeepLeftovers, "return when the command exits, and let what it started live on in the step", &d.keepLeftovers))
 	return topics

@@ -23,7 +23,7 @@ func (r Run) Log(ctx context.Context, w io.Writer, follow bool, lines int) error
 	log, err := r.openLog()
 	switch missing := errors.Is(err, fs.ErrNotExist); {
 	case missing && r.step != nil:
-		return fmt.Errorf("%s has no log; a run with a history keeps those of its latest detached steps, and of kept leftovers that wrote something", r.ID)
+		return fmt.Errorf("%s has no log; only a sidecar, a detached step or one with kept leftovers has one, and only the latest 64 are kept", r.ID)
 	case missing && r.Outcome == report.Refused:
 		return fmt.Errorf("%s has no log, because its command never started", r.ID)
 	case missing && r.Detached:

@@ -2,6 +2,7 @@ package textfile
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"io/fs"
 	"os"
@@ -21,7 +22,8 @@ func Replace(name string, data []byte, mode fs.FileMode) error {
 	}
 	f, err := os.CreateTemp(filepath.Dir(name), ".cgrun-*")
 	if err != nil {
-		return err
+		// The temporary file's name would mean nothing to the reader.
+		return fmt.Errorf("cannot make a file in %s: %w", filepath.Dir(name), cmp.Or(errors.Unwrap(err), err))
 	}
 	if exists {
 		// Only root can give a file away, and anyone else is left as its owner.

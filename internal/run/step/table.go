@@ -202,6 +202,7 @@ func (t *Table) remove(s *Step, r *report.Report) {
 	t.ended = append(t.ended[max(len(t.ended)-remembered+1, 0):], endedStep{r, s.caller.Inside})
 	t.run.Events.Add(report.Event{
 		Kind: report.StepEnded, Step: s.number, Command: r.Command, Outcome: r.Outcome, Status: r.Status, Verdict: r.Cleanup.Verdict,
+		Count: int64(r.Cleanup.KilledTotal),
 	})
 }
 
