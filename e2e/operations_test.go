@@ -100,7 +100,7 @@ func TestGCBesideStartingRunsHarmsNone(t *testing.T) {
 			}
 		})
 	}
-	a.run("0", "cgrun", "gc")
+	a.run("0", "cgrun", "gc", "--older-than", "0")
 	repeat(func(output []byte) error {
 		for line := range strings.Lines(string(output)) {
 			if !strings.Contains(line, " record") {
