@@ -7,6 +7,7 @@ import (
 	"net"
 	"net/netip"
 	"net/url"
+	"slices"
 	"sync"
 	"time"
 
@@ -34,8 +35,9 @@ type remote struct {
 	counts *hostCounts
 	// ruled is false for a forwarded port, to which the rules do not apply.
 	ruled bool
-	// address is the server's. It is not valid if the socket leads to an upstream proxy.
-	address netip.Addr
+	// addresses has the server's. If the socket leads to an upstream proxy, it has those that
+	// the name had here, which may be none.
+	addresses []netip.Addr
 	// withdrawn is closed by cut.
 	withdrawn chan struct{}
 	forget    func()
@@ -82,8 +84,8 @@ func (r *remote) cut() {
 }
 
 func (r *remote) allowedBy(rules policy.Rules) bool {
-	return !r.ruled || rules.Allows(r.target) &&
-		(!r.address.IsValid() || rules.Reaches(r.address, r.target.Port))
+	reaches := func(address netip.Addr) bool { return rules.Reaches(address, r.target.Port) }
+	return !r.ruled || rules.Allows(r.target) && (len(r.addresses) == 0 || slices.ContainsFunc(r.addresses, reaches))
 }
 
 // track counts a new connection, and keeps it where a change of the rules finds it.
@@ -112,11 +114,8 @@ func (s *server) dial(ctx context.Context, t policy.Target) (*remote, error) {
 // dialVia connects to t, or to the upstream proxy if that is not nil. With tunnel, it then
 // asks the proxy for a stream to t.
 func (s *server) dialVia(ctx context.Context, t policy.Target, proxy *url.URL, tunnel bool) (*remote, error) {
-	// A client of the proxy may name a forwarded port too.
-	for _, f := range s.setup.Forward {
-		if f.Port == t.Port && (t.Host == "localhost" || t.Addr == loopback4 || t.Addr == loopback6) {
-			return s.dialForwarded(ctx, f.To)
-		}
+	if to, forwarded := s.forwardOf(t); forwarded {
+		return s.dialForwarded(ctx, to)
 	}
 	ctx, cancel := context.WithTimeout(ctx, dialWait)
 	defer cancel()
@@ -130,18 +129,30 @@ func (s *server) dialVia(ctx context.Context, t policy.Target, proxy *url.URL, t
 			return nil, err
 		}
 		address := conn.RemoteAddr().(*net.TCPAddr).AddrPort().Addr()
-		return s.track(&remote{Conn: conn, socket: conn.(*net.TCPConn), target: t, ruled: true, address: address}), nil
+		return s.track(&remote{Conn: conn, socket: conn.(*net.TCPConn), target: t, ruled: true, addresses: []netip.Addr{address}}), nil
 	}
 	lookupCtx, cancelLookup := context.WithTimeout(ctx, advisoryLookupWait)
 	defer cancelLookup()
-	if _, err := s.resolve(lookupCtx, t); errors.As(err, new(*policy.DeniedError)) {
+	addrs, err := s.resolve(lookupCtx, t)
+	if errors.As(err, new(*policy.DeniedError)) {
 		return nil, err
 	}
 	r, err := s.dialUpstream(ctx, proxy, t, tunnel)
 	if err != nil {
 		return nil, fmt.Errorf("the upstream proxy: %w", err)
 	}
+	r.addresses = addrs
 	return s.track(r), nil
+}
+
+// forwardOf says where t leads if it is a forwarded port, which a client of the proxy may name too.
+func (s *server) forwardOf(t policy.Target) (to policy.Target, forwarded bool) {
+	for _, f := range s.setup.Forward {
+		if f.Port == t.Port && (t.Host == "localhost" || t.Addr == loopback4 || t.Addr == loopback6) {
+			return f.To, true
+		}
+	}
+	return to, false
 }
 
 // resolve returns the addresses of t that the rules allow.

@@ -65,12 +65,15 @@ func (l *oneConnection) Addr() net.Addr { return l.conn.LocalAddr() }
 
 func (s *server) serveProxy(c *client) {
 	serveHTTP(c, c, func(w http.ResponseWriter, r *http.Request) {
-		switch t, err := targetOf(r); {
+		t, err := targetOf(r)
+		// A forwarded port may lead to a host that no secret names.
+		_, forwarded := s.forwardOf(t)
+		switch {
 		case err != nil:
 			refuse(w, http.StatusBadRequest, "", err)
 		case r.Method == http.MethodConnect:
 			s.serveConnect(w, clientOf(r), t)
-		case s.insertSecrets(w, r, t, r.URL.Scheme == "https"):
+		case forwarded, s.insertSecrets(w, r, t, r.URL.Scheme == "https"):
 			s.serveRequest(w, r, t)
 		}
 	})

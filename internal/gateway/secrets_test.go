@@ -1,13 +1,18 @@
 package gateway
 
 import (
+	"bufio"
 	"crypto/tls"
 	"encoding/base64"
 	"fmt"
+	"io"
+	"net"
 	"net/http"
 	"strings"
 	"testing"
 
+	"github.com/cgrun/cgrun/internal/gateway/policy"
+	"github.com/cgrun/cgrun/internal/gateway/protocol"
 	"github.com/cgrun/cgrun/internal/gateway/secret"
 )
 
@@ -153,5 +158,21 @@ func TestOnlyALoopbackAddressGetsTheValueInTheClear(t *testing.T) {
 		if status, _ := send(t, transport, newRequest("GET", url, nil)); status != 200 {
 			t.Errorf("%s: a request with no stand-in gives %d", name, status)
 		}
+	}
+}
+
+func TestAForwardedPortGetsOnlyTheStandIn(t *testing.T) {
+	elsewhere := tcpServer(t, func(conn net.Conn) {
+		if r, err := http.ReadRequest(bufio.NewReader(conn)); err == nil {
+			_, _ = io.WriteString(conn, "HTTP/1.0 200 OK\r\n\r\nAuthorization: "+r.Header.Get("Authorization"))
+		}
+	})
+	_, _, proxy := start(t, protocol.Setup{
+		Rules:   []string{"127.0.0.1"},
+		Forward: []policy.Forward{{Port: 9000, To: sure(policy.ParseTarget(elsewhere))}},
+		Secrets: secret.Config{Secrets: []secret.Secret{{Name: "TOKEN", Value: realValue, Hosts: []policy.Target{sure(policy.ParseTarget("127.0.0.1"))}}}},
+	})
+	if got := talk(t, proxy, "GET http://127.0.0.1:9000/ HTTP/1.0\r\n"+bearer()+"\r\n\r\n"); !strings.HasSuffix(got, bearer()) {
+		t.Errorf("got %q", got)
 	}
 }

@@ -11,6 +11,7 @@ import (
 
 	"github.com/cgrun/cgrun/internal/gateway/policy"
 	"github.com/cgrun/cgrun/internal/gateway/protocol"
+	"github.com/cgrun/cgrun/internal/must"
 )
 
 // recordingProxy answers 200, and says at once what it was asked.
@@ -50,5 +51,20 @@ func TestAnUpstreamRefusalIsNotADenial(t *testing.T) {
 	got := talk(t, proxy, "CONNECT far.test:443 HTTP/1.1\r\n\r\n")
 	if denied := s.denials.take(); !strings.HasPrefix(got, "HTTP/1.1 502") || !strings.Contains(got, "answered 407") || len(denied) != 0 {
 		t.Errorf("got %q and the denials %v", got, denied)
+	}
+}
+
+func TestWithdrawingAnAddressCutsATunnelThroughAnUpstreamProxy(t *testing.T) {
+	upstream := tcpServer(t, func(conn net.Conn) {
+		_, _ = http.ReadRequest(bufio.NewReader(conn))
+		_, _ = io.WriteString(conn, established)
+		echo(conn)
+	})
+	s, _, proxy := start(t, protocol.Setup{Rules: []string{"loopback.test", "127.0.0.1"}, Upstream: policy.Upstream{HTTPS: upstream}})
+	tunnel := openTunnel(t, proxy, "loopback.test:443")
+	must.Do(t, s.setRules(sure(policy.ParseRules([]string{"loopback.test"}))))
+	_, _ = io.WriteString(tunnel, "x")
+	if n, err := tunnel.Read(make([]byte, 1)); n > 0 || err == nil {
+		t.Error("the tunnel still carries data")
 	}
 }
