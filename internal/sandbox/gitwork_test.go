@@ -121,6 +121,8 @@ func TestWhatIsPlantedIsDisabled(t *testing.T) {
 		"absent include":  {before: `git config include.path ../team.conf`, plant: `watcher team.conf`, want: "core.fsmonitor"},
 		"config.worktree": {before: `git config extensions.worktreeConfig true`, plant: `watcher .git/config.worktree`, want: "core.fsmonitor"},
 		"replaced config": {meanwhile: `git config tool.option 1`, plant: `watcher .git/config`, use: `git config tool.option; git status`, want: "core.fsmonitor"},
+		"alias":           {meanwhile: `git config tool.option 1`, plant: `git config alias.up "rebase -q --root -x 'touch ~/ran'"`, use: `git up || true`, want: "alias.up"},
+		"half a remote":   {before: `rm -rf .git`, plant: `nested .; git init -q --bare r; hook r/hooks/pre-receive; git config remote.r.url ./r; git config --add remote.r.url "$(realpath ~/origin.git)"; git branch -M main; git config branch.main.remote r`, use: `git -c push.default=current push -q || true`, want: "branch.main.remote"},
 		"new repository":  {before: `rm -rf .git`, plant: `git init -q; watcher .git/config`, want: "core.fsmonitor"},
 		"bare repository": {plant: `cp -r .git/objects .git/refs .; mv .git/HEAD .; git config --file config core.editor 'touch ~/ran'`, use: `git config -e || true`, want: "core.editor"},
 		"new submodule":   {plant: submodule + `watcher .git/modules/lib/config`, want: "core.fsmonitor"},
@@ -208,6 +210,17 @@ func TestAFilterThatTheSandboxLacksStopsTheCommit(t *testing.T) {
 	}
 }
 
+func TestAFilterOfAnotherRepositoryIsRequiredToo(t *testing.T) {
+	for dir, before := range map[string]string{"lib": withOrigin + `git submodule -q add ~/origin.git lib`, "../other": `git init -q ../other`} {
+		b := newClone(t)
+		b.host(before + `; cd ` + dir + `; ln -s /usr/bin/base64 ~/pack; git config filter.pack.clean ~/pack; echo '*.bin filter=pack' >.gitattributes; echo raw >data.bin`)
+		if dir != "lib" {
+			b.policy.Writable = []string{dir}
+		}
+		contains(t, b.inside(`cd `+dir+`; if git add data.bin; then exit 1; fi`).output, "filter")
+	}
+}
+
 func TestACommitThatDiffersFromTheUsersIsNamed(t *testing.T) {
 	for want, before := range map[string]string{
 		"not signed":        `git config --global commit.gpgSign true`,
@@ -231,6 +244,9 @@ func TestAHiddenTrackedFileIsNotCommittedEmpty(t *testing.T) {
 		t.Errorf("%q names an untracked file", o.warnings)
 	}
 	b.host(`test "$(git show --name-only --format=)" = file; test "$(git status -s)" = '?? .env'`)
+	b.host(`echo 'a filter=crypt' >keys/.gitattributes`)
+	b.policy = sandbox.Policy{Hidden: []string{"keys/a"}}
+	contains(t, b.inside(`true`).warnings, "keys/a", "would record it as empty")
 	b.policy = sandbox.Policy{Tmpfs: []string{"keys"}}
 	contains(t, b.inside(`true`).warnings, "keys", "as deleted")
 }

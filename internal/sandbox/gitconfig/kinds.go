@@ -42,7 +42,8 @@ func (s Setting) IsRepositoryFact() bool { return s.Is(repositoryFacts) }
 // CanRunProgram reports whether s is known to make git run a program. Settings that name
 // a remote repository are not counted: see [Setting.NamesRepository].
 func (s Setting) CanRunProgram() bool {
-	return s.Is(programs) || s.Is("alias") && !s.isPlainAlias()
+	// An alias's arguments can name one, as those of "rebase -x" do.
+	return s.Is(programs) || s.Is("alias") && (!s.isPlainAlias() || len(strings.Fields(s.Value)) > 1)
 }
 
 // NamesRepository reports whether the value can be another repository's path. Git runs that

@@ -63,12 +63,18 @@ func (g *Guard) refuseConfig(err error) {
 }
 
 // mayNameOtherFiles reports whether a git directory's configuration could have a
-// core.hooksPath or an include. Asking git would cost a process for each submodule.
+// core.hooksPath or an include.
 func (g *Guard) mayNameOtherFiles(gitDir string) bool {
+	return g.configMentions(gitDir, "hookspath", "[include")
+}
+
+// configMentions looks for words in a git directory's configuration. Asking git would cost a
+// process for each submodule.
+func (g *Guard) configMentions(gitDir string, words ...string) bool {
 	return slices.ContainsFunc([]string{"config", "config.worktree"}, func(name string) bool {
 		content, _ := g.Files.ReadHead(filepath.Join(gitDir, name), MaxFile)
 		lower := strings.ToLower(string(content))
-		return strings.Contains(lower, "hookspath") || strings.Contains(lower, "[include")
+		return slices.ContainsFunc(words, func(word string) bool { return strings.Contains(lower, word) })
 	})
 }
 

@@ -81,20 +81,23 @@ func (g *Guard) Protect() error {
 	survey := NewSurvey(g.Files, g.View, tops)
 	g.baseline.Tops = tops
 	g.protectSurvey(survey, repos)
-	for _, repo := range slices.Concat(repos, g.openConfiguredSubmodules(survey, repos)) {
+	repos = append(repos, g.openConfiguredSubmodules(survey, repos)...)
+	for _, repo := range repos {
 		g.protectConfigured(repo)
 	}
 	if hiddenFiles := g.findHiddenTracked(survey.Trees); g.discovered {
-		g.addUserSettings(hiddenFiles)
+		g.addUserSettings(repos, hiddenFiles)
 	}
 	return g.err
 }
 
-// openConfiguredSubmodules opens the submodules whose configuration may name other files to protect.
+// openConfiguredSubmodules opens the submodules whose configuration may name other files to protect,
+// or a filter to require.
 func (g *Guard) openConfiguredSubmodules(survey *Survey, known []repository) (repos []repository) {
 	for _, tree := range survey.Trees {
 		isKnown := slices.ContainsFunc(known, func(repo repository) bool { return repo.top == tree.Top })
-		if !isKnown && tree.GitDir != "" && MainGitDir(tree.GitDir) == "" && g.View.Access(tree.Top) == view.Writable && g.mayNameOtherFiles(tree.GitDir) {
+		if !isKnown && tree.GitDir != "" && MainGitDir(tree.GitDir) == "" && g.View.Access(tree.Top) == view.Writable &&
+			(g.mayNameOtherFiles(tree.GitDir) || g.configMentions(tree.GitDir, "[filter")) {
 			repos = append(repos, g.openRepository(tree.Top))
 		}
 	}

@@ -2,6 +2,7 @@ package gitguard
 
 import (
 	"bytes"
+	"cmp"
 	"fmt"
 	"path/filepath"
 	"slices"
@@ -20,7 +21,7 @@ const keepCommitted = `if test -w %f || test -s %f; then cat; else git cat-file 
 // as emptied or deleted. It returns the ones that are hidden singly, relative to their work trees.
 func (g *Guard) findHiddenTracked(trees []Tree) (files []string) {
 	var named []string
-	inDirectory := false
+	inDirectory, filtered := false, false
 	entries := g.View.Sorted()
 	for _, tree := range trees {
 		var concealed [][]byte
@@ -37,7 +38,7 @@ func (g *Guard) findHiddenTracked(trees []Tree) (files []string) {
 				if rest, ok := bytes.CutPrefix(path, name); ok && (len(rest) == 0 || rest[0] == '/') {
 					full := filepath.Join(tree.Top, string(name))
 					if named = append(named, fmt.Sprintf("%q", full)); g.View[full].IsFile {
-						files = append(files, string(name))
+						files, filtered = append(files, string(name)), filtered || g.mayHaveOwnFilter(tree, full)
 					} else {
 						inDirectory = true
 					}
@@ -54,8 +55,26 @@ func (g *Guard) findHiddenTracked(trees []Tree) (files []string) {
 	if inDirectory {
 		warning += "; git sees the files of such a directory as deleted, and \"git commit -a\" would record that"
 	}
+	if filtered {
+		warning += "; if the repository's attributes give such a file a filter, \"git commit -a\" would record it as empty"
+	}
 	g.Warnings = append(g.Warnings, warning)
 	return files
+}
+
+// mayHaveOwnFilter reports whether the repository's attributes for a file could overrule
+// those of keepHiddenFiles.
+func (g *Guard) mayHaveOwnFilter(tree Tree, file string) bool {
+	common := cmp.Or(MainGitDir(tree.GitDir), tree.GitDir)
+	sources := []string{filepath.Join(common, "info/attributes")}
+	for dir := file; dir != tree.Top && dir != "/"; {
+		dir = filepath.Dir(dir)
+		sources = append(sources, filepath.Join(dir, ".gitattributes"))
+	}
+	return g.configMentions(common, "attributesfile") || slices.ContainsFunc(sources, func(source string) bool {
+		content, _ := g.Files.ReadHead(source, MaxFile)
+		return bytes.Contains(content, []byte("filter"))
+	})
 }
 
 // keepHiddenFiles returns the settings that keep git from committing hidden files as empty.

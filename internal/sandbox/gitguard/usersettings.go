@@ -17,7 +17,7 @@ const affectCommits = "filter merge.*.driver merge.*.recursive core.hookspath pr
 
 // addUserSettings gives the sandbox a global configuration with a part of the user's own.
 // The rest may hold tokens, and names keys and programs that the sandbox lacks.
-func (g *Guard) addUserSettings(hiddenFiles []string) {
+func (g *Guard) addUserSettings(repos []repository, hiddenFiles []string) {
 	config := g.project.config
 	var settings gitconfig.Settings
 	for _, s := range config {
@@ -25,7 +25,13 @@ func (g *Guard) addUserSettings(hiddenFiles []string) {
 			settings = append(settings, s.Setting)
 		}
 	}
-	settings = append(settings, requireFilters(config)...)
+	for _, repo := range repos {
+		for _, s := range requireFilters(repo.config) {
+			if !slices.Contains(settings, s) {
+				settings = append(settings, s)
+			}
+		}
+	}
 	if ignore := g.showUserFile("core.excludesfile", "ignore"); ignore != "" {
 		settings = append(settings, gitconfig.Setting{Key: "core.excludesfile", Value: ignore})
 	}

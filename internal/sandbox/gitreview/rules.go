@@ -41,9 +41,12 @@ func (v *reviewer) newRules(path string, trusted, withRemotes gitconfig.Settings
 			r.branchValues[[2]string{name, s.Value}] = true
 		}
 	}
-	for _, s := range withRemotes {
-		if _, remote, _ := s.Split(); s.Is("remote.*.url") && (slices.Contains(trusted, s) || v.isSafeURL(s.Value)) {
-			r.remotes[remote] = true
+	isTrusted := func(s gitconfig.Setting) bool { return slices.Contains(trusted, s) }
+	isUnsafe := func(s gitconfig.Setting) bool { return !v.isSafeURL(s.Value) }
+	for _, urls := range withRemotes.ByKey() {
+		// If one URL is refused, the remote loses all of its new ones.
+		if _, remote, _ := urls[0].Split(); urls[0].Is("remote.*.url") {
+			r.remotes[remote] = slices.ContainsFunc(urls, isTrusted) || !slices.ContainsFunc(urls, isUnsafe)
 		}
 	}
 	return r
