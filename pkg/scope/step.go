@@ -234,9 +234,14 @@ func (s *Scope) Admit(leaf *Cgroup, uid int, parentInPayload bool) (revoke func(
 // PIDsOutsideSteps is PIDs for a payload or a step, without the steps below it. It also
 // leaves out a sandbox's own processes, among which are the subreapers of its steps. Those
 // are in the payload itself, or have been moved to a leaf of their own.
-func (c *Cgroup) PIDsOutsideSteps() (pids []int, err error) {
+func (c *Cgroup) PIDsOutsideSteps() ([]int, error) { return c.pidsOfCommands(false) }
+
+// PIDsWithSteps is PIDsOutsideSteps, together with the processes of the steps.
+func (c *Cgroup) PIDsWithSteps() ([]int, error) { return c.pidsOfCommands(true) }
+
+func (c *Cgroup) pidsOfCommands(withSteps bool) (pids []int, err error) {
 	err = c.eachChild(func(name string, child *Cgroup) error {
-		if isStepName(name) || name == initName {
+		if isStepName(name) && !withSteps || name == initName {
 			return nil
 		}
 		below, err := child.PIDs()

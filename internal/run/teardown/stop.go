@@ -11,6 +11,7 @@ import (
 
 	"github.com/cgrun/cgrun/pkg/pidfdgroup"
 	"github.com/cgrun/cgrun/pkg/report"
+	"github.com/cgrun/cgrun/pkg/scope"
 )
 
 const (
@@ -97,7 +98,7 @@ func (t *Tree) askOnce(ctx context.Context, signals []syscall.Signal) {
 		cancel()
 	}
 	t.EndJobControl(signals[0])
-	members := t.ownMembers()
+	members := t.membersBy((*scope.Cgroup).PIDsOutsideSteps)
 	t.signalled.add(t.leftovers(members), signals[0])
 	outsideGroups := t.takeUnasked(members)
 	t.askOrphans(signals)
@@ -148,7 +149,7 @@ func (t *Tree) kill(ctx context.Context, wait time.Duration) {
 	end, _ := ctx.Deadline()
 	orphansDue := time.Now().Add(time.Until(end) / 4)
 	t.EndJobControl(0)
-	t.signalled.add(t.leftovers(t.ownMembers()), unix.SIGKILL)
+	t.signalled.add(t.leftovers(t.membersBy((*scope.Cgroup).PIDsWithSteps)), unix.SIGKILL)
 	for pause := firstPause; ; pause = min(2*pause, lastPause) {
 		// One write to cgroup.kill does what would take a pidfd for each orphan, so
 		// the orphans wait until it has worked, or has had a quarter of the time.

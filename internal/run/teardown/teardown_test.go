@@ -323,7 +323,7 @@ func TestASandboxsOwnProcessesAreKilledButAreNoLeftovers(t *testing.T) {
 	others := new(pidfdgroup.Owner)
 	defer others.Close()
 	pids := map[string]int{}
-	for _, leaf := range []string{"init", "main"} {
+	for _, leaf := range []string{"init", "main", "step-1"} {
 		member, _ := b.launch(others, sleeper)
 		must.Do(t, os.Mkdir(filepath.Join(dir, leaf), 0o755))
 		must.Do(t, os.WriteFile(filepath.Join(dir, leaf, "cgroup.procs"), []byte(strconv.Itoa(member.PID)), 0))
@@ -334,8 +334,10 @@ func TestASandboxsOwnProcessesAreKilledButAreNoLeftovers(t *testing.T) {
 	defer cgroup.Close()
 	b.Cgroup, b.StepsEnded = cgroup, func() bool { return true }
 
-	if evidence := b.stop(0, time.Minute); evidence.Cgroup.State != report.Empty || evidence.KilledTotal != 1 || evidence.Killed[0].PID != pids["main"] {
-		t.Errorf("got %+v, want only %d listed", evidence, pids["main"])
+	evidence := b.stop(0, time.Minute)
+	if evidence.Cgroup.State != report.Empty || evidence.KilledTotal != 2 ||
+		slices.ContainsFunc(evidence.Killed, func(p report.Process) bool { return p.PID == pids["init"] }) {
+		t.Errorf("got %+v, want all of %v listed but the init's", evidence, pids)
 	}
 }
 

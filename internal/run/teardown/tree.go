@@ -182,12 +182,13 @@ func (t *Tree) members() []int {
 	return pids
 }
 
-// ownMembers is members without the processes of steps, and without their subreapers in a sandbox.
-func (t *Tree) ownMembers() []int {
+// membersBy is members, unless steps run within the tree. It then leaves the choice to list,
+// which must leave out the subreapers that the steps have in a sandbox.
+func (t *Tree) membersBy(list func(*scope.Cgroup) ([]int, error)) []int {
 	if t.StepsEnded == nil || t.Cgroup == nil {
 		return t.members()
 	}
-	pids, err := t.Cgroup.PIDsOutsideSteps()
+	pids, err := list(t.Cgroup)
 	t.noteFailure(err)
 	return pids
 }
