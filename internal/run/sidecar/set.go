@@ -45,7 +45,7 @@ type sidecar struct {
 	readyAfter *float64
 	// asked says that the run has told it to stop, and early that it ended before that.
 	asked, early bool
-	// outlivedCommand says that it still ran when the command had ended.
+	// outlivedCommand says that it still ran when the command had exited. Its end is then not early.
 	outlivedCommand bool
 }
 
@@ -109,8 +109,8 @@ func (s *Set) run(c *sidecar) {
 	beginEnding := sync.OnceFunc(func() {
 		var endsRun bool
 		s.change(func() {
-			c.early = !c.asked
-			endsRun = c.failsRun()
+			c.early = !c.asked && !c.outlivedCommand
+			endsRun = c.early && c.Required
 		})
 		if close(c.ending); endsRun {
 			s.endRun()
@@ -125,11 +125,9 @@ func (s *Set) run(c *sidecar) {
 	})
 	beginEnding()
 	// The request to stop may have come just after the sidecar's own end.
-	s.change(func() { c.early = c.early || final.Outcome != report.Stopped })
+	s.change(func() { c.early = c.early || final.Outcome != report.Stopped && !c.outlivedCommand })
 	c.step.Finish(&step.Conclusion{})
 }
-
-func (c *sidecar) failsRun() bool { return c.early && c.Required && !c.outlivedCommand }
 
 // CommandEnded notes which sidecars still run. The end of one of those no longer fails the run.
 func (s *Set) CommandEnded() {
@@ -202,7 +200,7 @@ func (s *Set) Report(r *report.Report) {
 			failure = fmt.Errorf("the sidecar %s cannot start: %w", c.Name, final.Error)
 		case c.early && c.readyAfter == nil:
 			failure = fmt.Errorf("the sidecar %s %s before it was ready", c.Name, describeEnd(&final))
-		case c.failsRun() && (failure == nil || errors.Is(failure, errEnded)):
+		case c.early && c.Required && (failure == nil || errors.Is(failure, errEnded)):
 			failure = fmt.Errorf("the required sidecar %s %s before the command had ended", c.Name, describeEnd(&final))
 		}
 	}
