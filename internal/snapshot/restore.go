@@ -70,6 +70,12 @@ func (r *restorer) restoreDirectory(d directory, s *step) error {
 		return err
 	}
 	defer unix.Close(fd)
+	if !s.now.IsDir() {
+		// If the undo is killed while it fills the directory, the next must not take 0700 for the user's choice.
+		interim := s.want
+		interim.Mode |= toChange
+		_ = setOwnerAndMode(fd, interim) // The final call reports a failure.
+	}
 	r.carryOutInside(directory(fd), s)
 	done()
 	if same(s.now, s.want) {
