@@ -26,10 +26,7 @@ func (l *launch) inTurn(start func() error) error {
 	if badName != nil {
 		return start()
 	}
-	// A service's run is placed inside the service, so it would not meet the other's scope.
-	if manager.StartedThisProcess() && abandonedRunCalled(unit) != "" {
-		return l.refuse(fault.New(report.CodeInUse, fault.Unit, "the unit name "+unit+" is in use", "choose another --unit"))
-	}
+	start = l.unlessAbandoned(unit, start)
 	if l.IfRunning == "" || l.IfRunning == "fail" {
 		return start()
 	}
@@ -56,6 +53,17 @@ func (l *launch) inTurn(start func() error) error {
 		}
 	}
 	return l.refuse(fault.Tag(report.CodeUnavailable, fault.Unit, fmt.Errorf("--if-running: cannot tell whether %s is in use: %w", unit, err)))
+}
+
+// unlessAbandoned has start refuse a service's run while an abandoned one has the name. Any other
+// run is refused because it meets that one's scope, but a service's is placed inside the service.
+func (l *launch) unlessAbandoned(unit string, start func() error) func() error {
+	return func() error {
+		if manager.StartedThisProcess() && abandonedRunCalled(unit) != "" {
+			return l.refuse(fault.New(report.CodeInUse, fault.Unit, "the unit name "+unit+" is in use", "choose another --unit"))
+		}
+		return start()
+	}
 }
 
 // abandonedRunCalled returns the id of an abandoned run of the caller's that has the unit name, or "".

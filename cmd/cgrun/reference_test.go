@@ -28,8 +28,8 @@ says how to write a duration, a size or a signal.
 These are the flags of ` + "`cgrun run` and `cgrun open`" + `. Those with a mark under "Step" are also flags of
 [` + "`cgrun exec`" + `](steps.md), where they apply to the one step.
 
-Each long flag without its dashes, except ` + "`dry-run`" + `, is also a key in a [profile](profiles.md) and in
-[` + "`cgrun serve`" + `](serve.md). The last value of a flag wins, unless it is repeatable.
+Each long flag without its dashes, except ` + "`dry-run`" + `, is also a key in a [profile](profiles.md). Most are settings of
+[` + "`cgrun serve`" + `](serve.md) too. The last value of a flag wins, unless it is repeatable.
 `
 
 // topicPages names the page that explains each topic of "cgrun run".
