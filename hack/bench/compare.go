@@ -38,25 +38,25 @@ const (
 func timedLine(line string) trial { return timed(strings.Fields(line)...) }
 
 func (b *bench) launch() error {
-	return compare("`true`, runs 100 ms apart", "`systemd-run --scope`", "ms", b.scaled(60, 3),
+	return compare("`true`, runs 100 ms apart", "`systemd-run --scope`", "ms", b.scaled(150, 3),
 		timedLine("cgrun -- true"), timedLine(inScope+"true"))
 }
 
 // reported has no target. It is what a harness pays, the standby included.
 func (b *bench) reported() error {
-	return compare("`true` with `--report` and `--scratch`", "`systemd-run --scope`", "ms", b.scaled(60, 3),
+	return compare("`true` with `--report` and `--scratch`", "`systemd-run --scope`", "ms", b.scaled(150, 3),
 		timedLine("cgrun --report report.json --scratch -- true"), timedLine(inScope+"true"))
 }
 
 func (b *bench) sandbox() error {
-	return compare("`true` in the default sandbox", "`systemd-run --scope timeout tini bwrap`", "ms", b.scaled(60, 3),
+	return compare("`true` in the default sandbox", "`systemd-run --scope timeout tini bwrap`", "ms", b.scaled(150, 3),
 		timedLine("cgrun --sandbox --timeout 60 -- true"),
 		timedLine(inScope+"timeout 60 tini -s -- bwrap --ro-bind / / --dev /dev --proc /proc --tmpfs /tmp "+
 			"--unshare-all --new-session --die-with-parent true"))
 }
 
 func (b *bench) direct() error {
-	return compare("`true` on the `cgroup` back end", "`systemd-run --scope`", "ms", b.scaled(60, 3),
+	return compare("`true` on the `cgroup` back end", "`systemd-run --scope`", "ms", b.scaled(150, 3),
 		timed("cgrun", "--cgroup-parent", b.cgroup, "--", "true"), timedLine(inScope+"true"))
 }
 
