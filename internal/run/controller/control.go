@@ -189,6 +189,8 @@ func (c *controller) confirm(final *protocol.Final) {
 		c.killEverything()
 	}
 	c.tree.readAgain(cleanup)
+	// To look behind the supervisor's zombie, the orphan reaper would read all of /proc.
+	_, _, _ = c.supervisor.process.Reap()
 }
 
 // takeOver ends a run whose supervisor is lost or overdue. The supervisor's children
@@ -232,7 +234,7 @@ func (c *controller) conclude() {
 	if c.tree.scopeVacant() {
 		c.recorder.warn(c.tree.removeScope(c.deadline))
 	}
-	c.sandbox.finish(&result.Report)
+	c.orphans.pauseFor(func() { c.sandbox.finish(&result.Report) })
 	c.recorder.judge(func(nothingLeft bool) bool { return c.streams.Finish(&result.Report, nothingLeft) })
 	losses := c.streams.Report(&result.Report)
 	result.Truncated, result.Cause = losses.Truncated, losses.Err
@@ -250,7 +252,7 @@ func (c *controller) refuse(cause error) {
 		c.tree.removeUnreportedUnit(c.deadline)
 	}
 	// This comes last, so that its probes do not meet the run's own scope.
-	c.recorder.refuse(c.withOtherLacks(cause))
+	c.orphans.pauseFor(func() { c.recorder.refuse(c.withOtherLacks(cause)) })
 }
 
 func (c *controller) stopSampler() {
@@ -271,12 +273,11 @@ func (c *controller) finish() {
 
 func (c *controller) close() {
 	c.steps.close(&c.recorder.result.Report)
-	// The supervisor is reaped first. To look behind its zombie, the reaper would read all of /proc.
-	c.supervisor.close()
 	c.orphans.close()
 	c.job.close()
 	c.streams.Close()
 	c.sandbox.close()
+	c.supervisor.close()
 	c.tree.close()
 	c.snapshots.close()
 	c.recorder.close()

@@ -56,6 +56,16 @@ func (o *orphanReaper) reapInBackground() {
 	}
 }
 
+// pauseFor calls work, which may run a helper such as git. The reaper would take that for an
+// orphan, and reap it before work has its status.
+func (o *orphanReaper) pauseFor(work func()) {
+	if o != nil {
+		o.stopReaping()
+		defer o.reapInBackground()
+	}
+	work()
+}
+
 // forTeardown returns the reaper for a teardown to kill its orphans with. If some of them may
 // be strangers it returns nil, and only reaps the dead in the background.
 func (o *orphanReaper) forTeardown() teardown.Reaper {

@@ -65,6 +65,7 @@ func (v *reviewer) carryConfig(c gitguard.Copy) {
 	old, oldErr := v.parse(original)
 	if err = errors.Join(err, parseErr, oldErr); err != nil {
 		v.note(c.Path, "", dropped)
+		v.warn("cannot read the sandbox's copy of %q: %v", c.Path, err)
 		return
 	}
 	keys := changedKeys(old.ByKey(), edited.ByKey())
