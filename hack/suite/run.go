@@ -35,6 +35,12 @@ type step struct {
 	short bool // leave out the tests that call testhost.Once
 }
 
+// seesOtherHosts reports whether the step's tests look up runs on this machine. The cgroups of the
+// namespace hosts are part of its own, so it would find their runs too, under the same names.
+func (st step) seesOtherHosts() bool {
+	return st.host.Machine == "" && (st.pkg.dir == "e2e" || st.pkg.dir == "internal/inventory")
+}
+
 // runAll boots each host afresh, except that a virtual machine's hosts share one boot. Those come
 // last and alone: they are slow, and what they run depends on what the others could not.
 func (s *suite) runAll(ctx context.Context) {
@@ -43,17 +49,27 @@ func (s *suite) runAll(ctx context.Context) {
 		hosts = testhost.Hosts()
 	}
 	var running sync.WaitGroup
+	var alone []step
 	slots := make(chan struct{}, hostsAtOnce)
 	for _, h := range hosts {
 		if !h.Has(testhost.VM) {
+			var beside []step
+			for _, st := range s.steps(h) {
+				if st.seesOtherHosts() {
+					alone = append(alone, st)
+				} else {
+					beside = append(beside, st)
+				}
+			}
 			slots <- struct{}{}
 			running.Go(func() {
-				s.boot(ctx, h.Machine, s.steps(h))
+				s.boot(ctx, h.Machine, beside)
 				<-slots
 			})
 		}
 	}
 	running.Wait()
+	s.boot(ctx, "", alone)
 	if len(s.hosts) == 0 && !s.short {
 		for _, h := range slices.Backward(hosts) {
 			if !h.Has(testhost.VM) && h.Name != slowTestsHost {
