@@ -37,12 +37,9 @@ func flush(socket *net.TCPConn) {
 }
 
 // queued returns the bytes in a socket's queue, which is SIOCINQ or SIOCOUTQ.
-func queued(socket *net.TCPConn, queue uint) (n int) {
-	_ = rawfd.Use(socket, func(fd int) (err error) { // A closed socket holds none.
-		n, err = unix.IoctlGetInt(fd, queue)
-		return err
-	})
-	return n
+func queued(socket *net.TCPConn, queue uint) int {
+	count, _ := rawfd.Ioctl(socket, queue) // A closed socket holds none.
+	return int(count)
 }
 
 // disconnected reports whether the connection was reset, or has been ended by both sides.
