@@ -14,11 +14,11 @@ import (
 	"github.com/cgrun/cgrun/internal/must"
 )
 
-var rewrite = flag.Bool("rewrite", false, "write docs/flags.md afresh")
+var rewrite = flag.Bool("update", false, "write docs/flags.md afresh")
 
 const referenceOpening = `# Flags and profile keys
 
-<!-- Made from the source of --help by "go test ./cmd/cgrun -rewrite". Do not edit. -->
+<!-- Made from the source of --help by "go test ./cmd/cgrun -update". Do not edit. -->
 
 This page lists what ` + "`cgrun help flags` and `cgrun VERB --help`" + ` print. [The command line](commands.md#values)
 says how to write a duration, a size or a signal.
@@ -53,7 +53,7 @@ func TestTheManualsPageOfFlagsIsMadeFromTheHelp(t *testing.T) {
 	page, err := os.ReadFile(path)
 	must.Do(t, err)
 	if string(page) != want {
-		t.Error(`docs/flags.md is out of date; run "go test ./cmd/cgrun -rewrite"`)
+		t.Error(`docs/flags.md is out of date; run "go test ./cmd/cgrun -update"`)
 	}
 }
 
