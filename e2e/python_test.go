@@ -28,14 +28,14 @@ func TestPythonClient(t *testing.T) {
 	}
 }
 
-// The guide for harnesses has the example, and what it prints.
+// The manual's page on steps opens with the example, and with what it prints.
 func TestPythonExample(t *testing.T) {
 	t.Parallel()
 	a := newArena(t, testhost.Controllers, testhost.Bwrap, testhost.User)
 	example := withPythonClient(a) + "/examples/harness.py"
 	source, err := os.ReadFile(example)
 	must.Do(t, err)
-	page, err := os.ReadFile("../docs/harness.md")
+	page, err := os.ReadFile("../docs/steps.md")
 	must.Do(t, err)
 	if shown := blocks(string(page), "python")[0]; !strings.HasSuffix(string(source), "\n\n"+shown) {
 		t.Errorf("the page's example is not %s", example)
